@@ -1,0 +1,3 @@
+from warmlane.cli import app
+
+app(prog_name="warmlane")

@@ -1,0 +1,10 @@
+"""The command line: one module a command. Each imports its heavy libraries only when it runs."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def main() -> None:
+    """A cache-aware LLM gateway: keeps each prompt on its warm cache and shows what that saves."""

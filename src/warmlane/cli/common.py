@@ -1,0 +1,45 @@
+"""Options and exits that every command shares."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, ParamSpec
+
+import typer
+
+from warmlane.core.errors import InputError
+
+P = ParamSpec("P")
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A TOML configuration.")]
+LedgerOption = Annotated[
+    str | None,
+    typer.Option(
+        "--ledger",
+        envvar="WARMLANE_LEDGER",
+        metavar="PATH_OR_URL",
+        help="The ledger. By default a SQLite file in your user data folder.",
+    ),
+]
+
+
+def command(run: Callable[P, None]) -> Callable[P, None]:
+    """Turn bad input into one line on standard error and exit status 2."""
+
+    @functools.wraps(run)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            run(*args, **kwargs)
+        except InputError as error:
+            print(f"warmlane: {error}", file=sys.stderr)
+            raise typer.Exit(2) from None
+
+    return guarded
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
