@@ -5,6 +5,7 @@ from msgspec import Struct
 from warmlane.core.contract import Format
 from warmlane.core.money import Rates
 
+Kind = Literal["request", "cache_object"]  # inference, or the creation of a rented cache
 Result = Literal[
     "ok",
     "error",  # the upstream answered with an error, as a status or inside its stream
@@ -20,7 +21,7 @@ class Attempt(Struct, kw_only=True, gc=False):
     request_id: str
     number: int  # from 1; a request that fails over has several attempts
     final: bool  # the attempt whose reply the client got
-    kind: Literal["request", "cache_object"]  # inference, or the creation of a rented cache
+    kind: Kind
     started_at: float  # Unix time
     tenant: str | None
     format: Format

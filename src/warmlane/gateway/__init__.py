@@ -1,0 +1,1 @@
+"""The server: receive, decide, forward, settle."""

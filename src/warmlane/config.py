@@ -1,0 +1,132 @@
+"""The configuration file and the flags that stand in for it."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta
+
+from warmlane.catalog import Prices
+from warmlane.core.contract import Amount, Terms
+from warmlane.core.errors import InputError
+
+T = TypeVar("T")
+
+
+class UpstreamConfig(Terms, frozen=True, kw_only=True):
+    provider: str
+    url: str | None = None  # with neither this nor `urls`, the provider's own address
+    urls: tuple[str, ...] = ()
+    api_key_env: str | None = None
+    account: str | None = None
+    prices: Prices | None = None
+
+
+class TargetConfig(Terms, frozen=True, kw_only=True):
+    upstream: str
+    model: str | None = None
+
+
+class ModelConfig(Terms, frozen=True, kw_only=True):
+    targets: Annotated[tuple[str | TargetConfig, ...], Meta(min_length=1)]
+
+
+class TenantConfig(Terms, frozen=True, kw_only=True):
+    key_env: str
+    upstreams: tuple[str, ...] | None = None
+
+
+class CachingConfig(Terms, frozen=True, kw_only=True):
+    keep_alive_usd_per_day: Amount = 0
+    rent_usd_per_day: Amount = 0
+    repairs: tuple[Literal["split_volatile", "tool_order", "drop_attribution"], ...] = ()
+
+
+class ServerConfig(Terms, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8787
+    ledger: str | None = None
+    watch: bool = False
+    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 3600
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    admin_key_env: str | None = None
+    relay_paths: tuple[str, ...] = ()
+
+
+class Config(Terms, frozen=True, kw_only=True):
+    server: ServerConfig = ServerConfig()
+    upstreams: dict[str, UpstreamConfig] = {}
+    models: dict[str, ModelConfig] = {}
+    tenants: dict[str, TenantConfig] = {}
+    caching: CachingConfig = CachingConfig()
+    providers: dict[str, dict[str, Any]] = {}  # overrides of the catalogue, which checks them
+
+
+def load(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse(text: str) -> Config:
+    try:
+        tables = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}") from None
+    # msgspec's errors leave out the keys of a map, so each named table is checked alone first.
+    for section, kind in (("upstreams", UpstreamConfig), ("models", ModelConfig), ("tenants", TenantConfig)):
+        if isinstance(named := tables.get(section), dict):
+            for name, table in named.items():
+                _convert(table, kind, f"{section}.{name}")
+    return _convert(tables, Config, "")
+
+
+def with_upstream_flags(config: Config, flags: Sequence[str]) -> Config:
+    """`PROVIDER=URL` flags become one upstream a provider, named after it."""
+    urls: dict[str, list[str]] = {}
+    for flag in flags:
+        provider, equals, url = flag.partition("=")
+        if not equals or ":" in provider:
+            raise InputError("--upstream takes PROVIDER=URL, such as vllm=http://127.0.0.1:8000")
+        if provider in config.upstreams:
+            raise InputError(f"--upstream {provider}: the configuration already has an upstream of that name")
+        urls.setdefault(provider, []).append(url)
+    if urls and config.models:
+        raise InputError("--upstream cannot be used with [models]; add the upstream to the configuration")
+    added = {name: UpstreamConfig(provider=name, urls=tuple(each)) for name, each in urls.items()}
+    return msgspec.structs.replace(config, upstreams=config.upstreams | added)
+
+
+def checked_url(url: str, where: str) -> str:
+    try:
+        parts = urlsplit(url := url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(f"{where}: the URL must look like http://HOST:PORT or https://HOST/v1")
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise InputError(f"{where}: the URL must hold no credential or query; name a key with api_key_env")
+    return url.rstrip("/")
+
+
+def _convert(table: object, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        place = (where + path.rstrip("`")).lstrip(".")
+        problem = problem.replace("Object contains unknown field", "unknown key")
+        problem = problem.replace("Object missing required field", "missing key").replace("object", "table")
+        raise InputError(f"{place}: {problem}" if place else problem) from None

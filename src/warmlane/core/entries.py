@@ -1,0 +1,83 @@
+"""What a host's contract says that a request reads from its cache, and leaves there."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from warmlane.core.contract import Contract
+from warmlane.core.prompt import Mark, Prompt
+
+
+class Entry(Struct, frozen=True, array_like=True, gc=False):
+    """Our belief that a host holds the first `depth` segments of a prompt."""
+
+    depth: int
+    until: float
+    lifetime_s: float
+    exact: bool  # readable only whole; otherwise any prefix of it is
+
+
+def readable(
+    prompt: Prompt, marks: Sequence[Mark], contract: Contract, held: Sequence[Entry]
+) -> Entry | None:
+    """The longest of the live entries along this prompt that the request can reach."""
+    marks = _honoured(prompt, marks, contract)
+    automatic = _is_automatic(prompt, marks, contract)
+    best = None
+    for entry in held:
+        if (best and entry.depth <= best.depth) or prompt.tokens_at(entry.depth) < contract.min_tokens:
+            continue
+        if entry.exact and not (automatic and contract.reads_at == "prompt_end"):
+            if any(reaches(prompt, mark.depth, entry.depth, contract) for mark in marks):
+                best = entry
+        elif automatic:
+            best = entry
+    return best
+
+
+def reaches(prompt: Prompt, marker_depth: int, entry_depth: int, contract: Contract) -> bool:
+    """Whether a marker looks back far enough to find an entry."""
+    if contract.markers is None or marker_depth < entry_depth:
+        return False
+    look_back, runs = contract.markers.look_back, contract.markers.tool_runs_count_once
+    return (
+        look_back is None
+        or prompt.blocks_between(entry_depth, marker_depth, runs_count_once=runs) < look_back
+    )
+
+
+def left_by(
+    prompt: Prompt, marks: Sequence[Mark], contract: Contract, read: Entry | None, started_at: float
+) -> list[Entry]:
+    """The entries that a request writes or renews. Their clocks run from its start."""
+    marks = _honoured(prompt, marks, contract)
+    entries = []
+    if read and read.exact and contract.read_renews:
+        entries.append(Entry(read.depth, started_at + read.lifetime_s, read.lifetime_s, True))
+    for mark in marks:
+        if not read or mark.depth != read.depth:
+            seconds = lifetime_s(contract, mark.ttl or prompt.ttl, marked=True)
+            entries.append(Entry(mark.depth, started_at + seconds, seconds, True))
+    if _is_automatic(prompt, marks, contract) and prompt.tokens >= contract.min_tokens:
+        seconds = lifetime_s(contract, prompt.ttl, marked=False)
+        entries.append(Entry(prompt.depth, started_at + seconds, seconds, contract.reads_at == "prompt_end"))
+    return entries
+
+
+def lifetime_s(contract: Contract, ttl: str | None, *, marked: bool) -> float:
+    lifetimes = contract.markers.lifetimes if contract.markers else ()
+    for lifetime in lifetimes:
+        if lifetime.ttl == ttl:
+            return lifetime.seconds
+    return lifetimes[0].seconds if marked else contract.lifetime_s
+
+
+def _honoured(prompt: Prompt, marks: Sequence[Mark], contract: Contract) -> Sequence[Mark]:
+    if not marks or contract.markers is None or contract.markers.dialect == "lifetime_option":
+        return ()
+    return [mark for mark in marks if prompt.tokens_at(mark.depth) >= contract.min_tokens]
+
+
+def _is_automatic(prompt: Prompt, marks: Sequence[Mark], contract: Contract) -> bool:
+    replaced = bool(marks) and contract.markers is not None and contract.markers.replaces_automatic
+    return contract.automatic and not prompt.manual and not replaced

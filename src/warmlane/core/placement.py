@@ -1,0 +1,50 @@
+"""Choosing among equal targets: the longest warm prefix, traded against load.
+
+Everything is counted in prefill work, where 1 is a token at the start of a prompt.
+"""
+
+from warmlane.core.plan import Candidate, Match
+from warmlane.core.prompt import Prompt
+
+MISS_WEIGHT = 5  # a miss also delays the requests behind it
+RUNNING_WORK = 400  # what a request that is decoding takes from its neighbours
+MOVE_WORK = 20_000  # keeps short conversations from chasing small differences in load
+CROWDED = 1.1  # times the mean number of conversations
+TOKENS_PER_EXTRA_CONVERSATION = 1000
+
+
+def prefill_work(start: int, end: int) -> float:
+    """Attention makes late tokens dearer: one at position 32,768 costs double."""
+    return (end - start) * (1 + (start + end) / 65_536)
+
+
+def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float) -> list[Candidate]:
+    """The candidates, least work first."""
+    tokens, head_tokens = prompt.tokens, prompt.tokens_at(prompt.head)
+    home = home_of(prompt, match, candidates, now)
+    mean_crowd = sum(candidate.crowd for candidate in candidates) / len(candidates)
+    for candidate in candidates:
+        warm = candidate.warm_tokens
+        if home:
+            bias: float = 0 if candidate is home else MOVE_WORK
+        else:
+            # A prefix that many conversations share is worth copying to every target, so it must not
+            # draw a crowd. A long document beyond the system prompt may draw a larger one.
+            allowance = max(0, warm - head_tokens) / TOKENS_PER_EXTRA_CONVERSATION
+            if candidate.crowd > CROWDED * mean_crowd + allowance:
+                warm = 0
+            bias = RUNNING_WORK * max(-2, min(2, candidate.crowd - mean_crowd))
+        load = candidate.backlog + RUNNING_WORK * candidate.in_flight
+        candidate.work = load + MISS_WEIGHT * prefill_work(warm, tokens) + bias
+    return sorted(candidates, key=lambda candidate: candidate.work)
+
+
+def home_of(prompt: Prompt, match: Match, candidates: list[Candidate], now: float) -> Candidate | None:
+    """The candidate that served the last turn, for as long as its cache lasts."""
+    if match.continues:
+        for candidate in candidates:
+            if candidate.target.name == match.home:
+                recent = now - match.last_at <= candidate.target.contract.lifetime_s
+                if recent or candidate.warm_tokens > prompt.tokens_at(prompt.head):
+                    return candidate
+    return None

@@ -1,0 +1,56 @@
+"""A prompt as caches see it: digests and sizes, with no text, so that a trace line is one too."""
+
+from msgspec import Struct
+
+from warmlane.core.contract import Format
+
+DIGEST_BYTES = 8
+
+# What ends with a segment. Long text is cut into several segments, so that a change inside it is found.
+INNER = 0  # nothing: the block goes on
+BLOCK = 1  # a block that takes no marker
+MARKABLE = 2
+MARKABLE_IN_RUN = 3  # a tool call after a tool call, or a result after a result
+
+
+class Mark(Struct, frozen=True, gc=False):
+    """A request for a cache entry that holds the first `depth` segments."""
+
+    depth: int
+    ttl: str | None = None
+
+
+class Prompt(Struct, kw_only=True):
+    format: Format
+    model: str
+    digests: bytes = b""  # one a segment, in the order in which the host reads them
+    ends: list[int] = []  # estimated tokens up to the end of each segment
+    kinds: bytes = b""
+    head: int = 0  # segments of tools and system prompt
+    opening: int = 0  # segments before the model's first turn
+    salt: int = 0  # digest of the fields by which the client isolates its cache
+    settings: int = 0  # digest of the settings that split a paid host's cache
+    cache_key: int = 0  # digest of the client's `prompt_cache_key`
+    marks: tuple[Mark, ...] = ()  # the client's own
+    ttl: str | None = None  # a lifetime that the client set for the whole request
+    manual: bool = False  # the client switched automatic caching off
+    refs: tuple[int, ...] = ()  # keys of objects that live on one upstream, the most binding first
+
+    @property
+    def depth(self) -> int:
+        return len(self.ends)
+
+    @property
+    def tokens(self) -> int:
+        return self.ends[-1] if self.ends else 0
+
+    def tokens_at(self, depth: int) -> int:
+        return self.ends[depth - 1] if depth else 0
+
+    def markable_at(self, depth: int) -> int:
+        """The deepest place for a marker that is not past `depth`, or 0."""
+        return max(self.kinds.rfind(MARKABLE, 0, depth), self.kinds.rfind(MARKABLE_IN_RUN, 0, depth)) + 1
+
+    def blocks_between(self, start: int, end: int, *, runs_count_once: bool) -> int:
+        blocks = end - start - self.kinds.count(INNER, start, end)
+        return blocks - self.kinds.count(MARKABLE_IN_RUN, start, end) if runs_count_once else blocks

@@ -1,0 +1,32 @@
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    """A bounded map that keeps what was used lately. Two generations make a hit one dict look-up."""
+
+    def __init__(self, max_weight: int) -> None:
+        self._half = max_weight // 2
+        self._weight = 0
+        self._new: dict[K, tuple[V, int]] = {}
+        self._old: dict[K, tuple[V, int]] = {}
+
+    def get(self, key: K) -> V | None:
+        if found := self._new.get(key):
+            return found[0]
+        if found := self._old.pop(key, None):
+            self.put(key, *found)
+            return found[0]
+        return None
+
+    def put(self, key: K, value: V, weight: int = 1) -> None:
+        if self._weight >= self._half:
+            self._old, self._new, self._weight = self._new, {}, 0
+        if key not in self._new:
+            self._weight += weight
+        self._new[key] = (value, weight)
+
+    def items(self) -> list[tuple[K, V]]:
+        return [(key, value) for key, (value, _) in (self._old | self._new).items()]

@@ -1,0 +1,82 @@
+"""Where each request is sorted: our own pages, inference, or relay."""
+
+import logging
+import traceback
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from warmlane.core.errors import InputError
+from warmlane.gateway.call import Call, new_request_id
+from warmlane.gateway.headers import REQUEST_ID
+from warmlane.gateway.inference import infer
+from warmlane.gateway.refusal import Refusal
+from warmlane.gateway.relay import relay
+from warmlane.gateway.services import Services
+from warmlane.gateway.websocket import relay_socket
+from warmlane.wire.endpoints import endpoint_of
+
+log = logging.getLogger("warmlane")
+
+MODEL_LISTS = ("/v1/models", "/models", "/v1beta/models")
+
+
+async def handle(services: Services, http: web.BaseRequest) -> web.StreamResponse:
+    request_id = new_request_id(services.clock())
+    try:
+        return await _sort(services, http, request_id)
+    except Refusal as error:
+        refusal = error
+    except InputError as error:
+        refusal = Refusal(400, "invalid_json", str(error))
+    except (ConnectionError, web.RequestPayloadError):
+        refusal = Refusal(400, "incomplete_body", "The request body broke off.")
+    except Exception as error:
+        # An exception's message may quote the request, so only its kind and place are logged.
+        place = "".join(traceback.format_tb(error.__traceback__))
+        log.error("request %s failed with %s\n%s", request_id, type(error).__name__, place)
+        if http.writer.output_size and http.transport:
+            http.transport.close()
+        refusal = Refusal(500, "internal_error", "The gateway failed; its log has the details.")
+    services.metrics.refusals[refusal.code] += 1
+    response = refusal.response(http)
+    response.headers[REQUEST_ID] = request_id
+    return response
+
+
+async def _sort(services: Services, http: web.BaseRequest, request_id: str) -> web.StreamResponse:
+    path = http.raw_path.partition("?")[0]
+    if path == "/healthz":
+        return web.json_response({"status": "ok"})
+    services.guard.check_source(http)
+    if not path.startswith("/"):
+        raise Refusal(400, "not_a_proxy", "Use the gateway as a base URL, not as an HTTP proxy.")
+    if path == "/metrics":
+        services.guard.check_admin(http)
+        return web.Response(body=services.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    call = Call(services, http, request_id)
+    if http.method == "POST" and (endpoint := endpoint_of(call.path)):
+        return await infer(call, endpoint)
+    if http.headers.get("Upgrade", "").lower() == "websocket":
+        return await relay_socket(call)
+    if http.method == "GET" and path in MODEL_LISTS and (listing := _configured_models(call)):
+        return listing
+    return await relay(call)
+
+
+def _configured_models(call: Call) -> web.Response | None:
+    """One list that the OpenAI, Anthropic and Gemini SDKs can all read."""
+    names = [
+        name
+        for name, route in call.services.routes.by_model.items()
+        if "*" not in name and (call.allowed is None or any(u.group in call.allowed for u in route.models))
+    ]
+    if not names:
+        return None
+    common = {"object": "model", "type": "model", "owned_by": "warmlane", "created": 0}
+    data = [
+        {"id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z", **common} for name in names
+    ]
+    models = [{"name": f"models/{name}"} for name in names]
+    listing = {"object": "list", "data": data, "has_more": False}
+    return web.json_response({"models": models} if "x-goog-api-key" in call.http.headers else listing)

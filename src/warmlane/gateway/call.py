@@ -1,0 +1,56 @@
+from random import getrandbits
+
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from warmlane.gateway import headers
+from warmlane.gateway.routes import Route
+from warmlane.gateway.services import Services
+from warmlane.gateway.upstreams import Upstream, address
+from warmlane.wire.endpoints import model_in, with_model
+
+
+def new_request_id(now: float) -> str:
+    """Ids sort by time, so the ledger's index grows at its end."""
+    return f"{int(now * 1000):012x}{getrandbits(48):012x}"
+
+
+class Call:
+    """One request from a client: who sent it, and where it may go."""
+
+    tenant: str | None
+    allowed: frozenset[str] | None  # the upstreams that the tenant is confined to
+    route: Route
+    sends_credentials: bool
+
+    def __init__(self, services: Services, http: web.BaseRequest, request_id: str) -> None:
+        self.services, self.http, self.id = services, http, request_id
+        tenant = services.guard.tenant_of(http)
+        self.tenant = tenant.name if tenant else None
+        self.allowed = tenant.upstreams if tenant else None
+        path, _, self._query = http.raw_path.partition("?")
+        self.provider_route, self.path = services.routes.split(path, http.headers)
+
+    def choose_route(self, model: str | None) -> None:
+        self.route = self.provider_route or self.services.routes.for_model(model)
+        self.sends_credentials = (
+            self.route.forwards_credentials and not self.services.guard.holds_gateway_key(self.http)
+        )
+
+    @property
+    def tracks_objects(self) -> bool:
+        """Whether it can matter later which account, or which tenant, an object belongs to."""
+        pool = self.provider_route or self.services.routes.pool
+        return self.tenant is not None or (pool is not None and pool.has_rival_accounts)
+
+    def url_at(self, upstream: Upstream) -> URL:
+        model = self.route.models[upstream]
+        path = with_model(self.path, model) if model and model_in(self.path) else self.path
+        query = (
+            self._query if self.sends_credentials or not self._query else headers.without_keys(self._query)
+        )
+        return address(upstream, path, query)
+
+    def headers_for(self, upstream: Upstream) -> CIMultiDict[str]:
+        return headers.for_upstream(self.http.headers, upstream, with_credentials=self.sends_credentials)

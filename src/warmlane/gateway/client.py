@@ -1,0 +1,45 @@
+"""The connection pool toward upstreams."""
+
+import ssl
+
+import aiohttp
+from aiohttp import ClientConnectorError, ClientSSLError, ConnectionTimeoutError
+
+CONNECT_TIMEOUT_S = 10
+MAX_HEADER_BYTES = 64 * 1024
+
+NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
+NEVER_SENT = (ClientConnectorError, ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+CAUSES = {
+    "tls": "failed the TLS handshake; for a private CA, set SSL_CERT_FILE",
+    "proxy": "could not be reached through the proxy",
+    "unreachable": "could not be reached",
+    "timeout": "timed out",
+    "disconnected": "closed the connection without a reply",
+    "garbled": "sent something that is not HTTP",
+}
+
+
+def open_session(timeout_s: float) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30, ssl=ssl.create_default_context()),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S, sock_read=timeout_s),
+        max_field_size=MAX_HEADER_BYTES,
+    )
+
+
+def cause_of(error: BaseException) -> str:
+    """A key of CAUSES. The error's own text may hold a URL with a key in it."""
+    if isinstance(error, ClientSSLError):
+        return "tls"
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+        return "proxy"
+    if isinstance(error, NEVER_SENT):
+        return "unreachable"
+    if isinstance(error, TimeoutError):
+        return "timeout"
+    return "garbled" if isinstance(error, aiohttp.ClientResponseError) else "disconnected"

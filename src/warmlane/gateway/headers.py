@@ -1,0 +1,84 @@
+"""Headers pass through, but for those of one connection and for credentials."""
+
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from math import isfinite
+
+from aiohttp import web
+from multidict import CIMultiDict, CIMultiDictProxy, istr
+
+from warmlane.gateway.upstreams import Upstream
+
+GATEWAY_KEY = istr("x-warmlane-key")
+REQUEST_ID = istr("x-warmlane-request-id")
+UPSTREAM = istr("x-warmlane-upstream")
+
+KEY_HEADERS = tuple(map(istr, ("Authorization", "x-api-key", "x-goog-api-key", "api-key")))
+KEY_PARAMETERS = ("key", "access_token")
+_CREDENTIALS = (*KEY_HEADERS, istr("Cookie"))
+_OF_ONE_CONNECTION = tuple(
+    map(istr, ("Keep-Alive", "Transfer-Encoding", "TE", "Trailer", "Upgrade", "Proxy-Connection"))
+)
+_NOT_FOR_UPSTREAMS = (GATEWAY_KEY, *map(istr, ("Host", "Content-Length", "Expect", "Proxy-Authorization")))
+
+
+def credentials_of(request: web.BaseRequest) -> list[str]:
+    headers = request.headers
+    keys = [key.rpartition(" ")[2] for name in KEY_HEADERS if name in headers for key in headers.getall(name)]
+    if "?" in request.raw_path:
+        keys += [key for name in KEY_PARAMETERS for key in request.query.getall(name, ())]
+    return keys
+
+
+def is_subscription(headers: Mapping[str, str]) -> bool:
+    return "chatgpt-account-id" in headers or "sk-ant-oat" in headers.get("Authorization", "")
+
+
+def for_upstream(
+    incoming: CIMultiDictProxy[str], upstream: Upstream, *, with_credentials: bool
+) -> CIMultiDict[str]:
+    headers = _end_to_end(incoming)
+    for name in _NOT_FOR_UPSTREAMS if with_credentials else _NOT_FOR_UPSTREAMS + _CREDENTIALS:
+        headers.popall(name, None)
+    if upstream.key:
+        header = upstream.provider.auth_header
+        headers[header] = f"Bearer {upstream.key}" if header == "authorization" else upstream.key
+    return headers
+
+
+def for_client(incoming: CIMultiDictProxy[str], upstream: Upstream, request_id: str) -> CIMultiDict[str]:
+    headers = _end_to_end(incoming)
+    if upstream.key:
+        headers.popall("Set-Cookie", None)  # it belongs to our account, not to the client
+    headers[REQUEST_ID], headers[UPSTREAM] = request_id, upstream.name
+    return headers
+
+
+def without_keys(query: str) -> str:
+    return "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in KEY_PARAMETERS)
+
+
+def retry_after_s(headers: Mapping[str, str], now: float) -> float | None:
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if value := headers.get(name):
+            try:
+                seconds = (
+                    float(value) * unit_s
+                    if "," not in value
+                    else parsedate_to_datetime(value).timestamp() - now
+                )
+            except ValueError:
+                continue
+            if isfinite(seconds):
+                return max(0, seconds)
+    return None
+
+
+def _end_to_end(incoming: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    headers = incoming.copy()
+    for listed in headers.popall("Connection", ()):
+        for name in listed.split(","):
+            headers.popall(name.strip(), None)
+    for name in _OF_ONE_CONNECTION:
+        headers.popall(name, None)
+    return headers

@@ -1,0 +1,128 @@
+"""Prometheus metrics. The request path only adds to plain numbers; a scrape does the rest."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from msgspec import Struct, field
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from warmlane.core.attempt import Attempt
+from warmlane.core.money import NANO_PER_USD
+from warmlane.ledger import Ledger
+from warmlane.state.dispatcher import Dispatcher
+
+TTFT_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+MAX_MODELS = 200  # clients choose model names, and each is a series
+LABELS = ("upstream", "model", "tenant")
+
+
+class Series(Struct):
+    results: Counter[str] = field(default_factory=Counter)
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    billed_nano_usd: int = 0
+    computed_nano_usd: int = 0
+    no_cache_nano_usd: int = 0
+    ttft_counts: list[int] = field(default_factory=lambda: [0] * (len(TTFT_BUCKETS_S) + 1))
+    ttft_sum_s: float = 0
+
+
+class Metrics(Collector):
+    def __init__(self, dispatcher: Dispatcher, ledger: Ledger, clock: Callable[[], float]) -> None:
+        self._dispatcher, self._ledger, self._clock = dispatcher, ledger, clock
+        self._series: dict[tuple[str, str, str], Series] = {}
+        self._models: set[str] = set()
+        self.refusals: Counter[str] = Counter()
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def page(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def observe(self, attempt: Attempt) -> None:
+        if attempt.result == "ok" and len(self._models) < MAX_MODELS:
+            self._models.add(attempt.model)
+        key = (
+            attempt.upstream,
+            attempt.model if attempt.model in self._models else "other",
+            attempt.tenant or "",
+        )
+        series = self._series.get(key) or self._series.setdefault(key, Series())
+        series.results[attempt.result] += 1
+        series.input_tokens += attempt.input_tokens or 0
+        series.cache_read_tokens += attempt.cache_read_tokens or 0
+        series.cache_write_tokens += attempt.cache_write_tokens or 0
+        series.output_tokens += attempt.output_tokens or 0
+        if attempt.billed_nano_usd is not None:
+            series.billed_nano_usd += attempt.billed_nano_usd
+        else:
+            series.computed_nano_usd += attempt.computed_nano_usd or 0
+        series.no_cache_nano_usd += attempt.no_cache_nano_usd or 0
+        if attempt.streamed and attempt.ttft_s is not None:
+            series.ttft_counts[bisect_left(TTFT_BUCKETS_S, attempt.ttft_s)] += 1
+            series.ttft_sum_s += attempt.ttft_s
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._traffic()
+        yield from self._condition()
+
+    def _traffic(self) -> Iterator[Metric]:
+        attempts = _counter("attempts", "Calls to upstreams, by how they ended.", *LABELS, "result")
+        cost = _counter("cost_usd", "Spend: billed if the reply stated it, else computed.", *LABELS, "basis")
+        no_cache = _counter("no_cache_cost_usd", "The same tokens at list price with no cache.", *LABELS)
+        tokens = {
+            "input_tokens": _counter("input_tokens", "Input tokens, cached ones included.", *LABELS),
+            "cache_read_tokens": _counter("cache_read_tokens", "Input tokens reported as read.", *LABELS),
+            "cache_write_tokens": _counter(
+                "cache_write_tokens", "Input tokens reported as written.", *LABELS
+            ),
+            "output_tokens": _counter("output_tokens", "Output tokens, reasoning included.", *LABELS),
+        }
+        ttft = HistogramMetricFamily(
+            "warmlane_ttft_seconds", "Time to a stream's first token.", labels=LABELS
+        )
+        bounds = [*map(str, TTFT_BUCKETS_S), "+Inf"]
+        for key, series in self._series.items():
+            for result, count in series.results.items():
+                attempts.add_metric((*key, result), count)
+            for name, family in tokens.items():
+                family.add_metric(key, getattr(series, name))
+            cost.add_metric((*key, "billed"), series.billed_nano_usd / NANO_PER_USD)
+            cost.add_metric((*key, "computed"), series.computed_nano_usd / NANO_PER_USD)
+            no_cache.add_metric(key, series.no_cache_nano_usd / NANO_PER_USD)
+            ttft.add_metric(
+                key, list(zip(bounds, accumulate(series.ttft_counts), strict=True)), series.ttft_sum_s
+            )
+        yield from (attempts, *tokens.values(), cost, no_cache, ttft)
+
+    def _condition(self) -> Iterator[Metric]:
+        up = GaugeMetricFamily(
+            "warmlane_upstream_up", "0 while an upstream is out of reach.", labels=["upstream"]
+        )
+        in_flight = GaugeMetricFamily("warmlane_in_flight", "Attempts under way.", labels=["upstream"])
+        for name, load in self._dispatcher.loads.items():
+            up.add_metric([name], self._dispatcher.health.down_until(name) <= self._clock())
+            in_flight.add_metric([name], load.in_flight)
+        refusals = _counter(
+            "refusals", "Requests that the gateway answered with an error of its own.", "code"
+        )
+        for code, count in self.refusals.items():
+            refusals.add_metric([code], count)
+        yield from (up, in_flight, refusals)
+        yield GaugeMetricFamily(
+            "warmlane_index_bytes", "Size of the prefix index.", self._dispatcher.warmth.size_bytes
+        )
+        yield CounterMetricFamily(
+            "warmlane_ledger_dropped_rows", "Rows that were lost.", self._ledger.dropped
+        )
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"warmlane_{name}", meaning, labels=labels)

@@ -1,0 +1,23 @@
+import msgspec
+from aiohttp import web
+
+from warmlane.wire.endpoints import FORMATS, endpoint_of
+
+
+class Refusal(Exception):
+    """An answer of our own in place of an upstream's."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    def response(self, request: web.BaseRequest) -> web.Response:
+        if endpoint := endpoint_of(request.path):
+            wire = endpoint.wire
+        elif "anthropic-version" in request.headers:
+            wire = FORMATS["messages"]
+        else:
+            wire = FORMATS["gemini" if "x-goog-api-key" in request.headers else "chat"]
+        message = f"Warmlane: {self}".encode(errors="replace").decode()
+        body = msgspec.json.encode(wire.error(self.status, self.code, message))
+        return web.Response(status=self.status, body=body, content_type="application/json")

@@ -1,0 +1,97 @@
+"""Everything that is not inference goes to one upstream, as it came."""
+
+import aiohttp
+from aiohttp import web
+from msgspec.json import encode
+
+from warmlane.core.errors import InputError
+from warmlane.core.outcome import Outcome
+from warmlane.gateway import bodies
+from warmlane.gateway.call import Call
+from warmlane.gateway.exchange import Exchange
+from warmlane.gateway.upstreams import Upstream
+from warmlane.wire import objects
+from warmlane.wire.document import Document, spliced
+from warmlane.wire.endpoints import FORMATS, model_in
+from warmlane.wire.reply import ObjectReader
+
+BUFFERED_BYTES = 2**20
+NEVER_ARRIVED = ("unreachable", "tls", "proxy")
+
+
+async def relay(call: Call) -> web.StreamResponse:
+    http, services = call.http, call.services
+    # An upload may be far larger than any prompt, and nothing in it concerns us.
+    uploads = http.content_type != "application/json" and (http.content_length or 0) > BUFFERED_BYTES
+    body = b"" if uploads else await bodies.receive(http)
+    document = await _document(http, body)
+    if uploads:
+        await bodies.welcome(http)
+    for upstream in await candidates(call, document):
+        headers, sent = call.headers_for(upstream), body
+        if uploads:
+            headers["Content-Length"] = http.headers["Content-Length"]
+        elif document and "model" in document.fields and (model := call.route.models[upstream]):
+            sent = spliced(document.body, document.put({"model": encode(model)}))
+            headers.popall("Content-Encoding", None)
+        exchange = Exchange(call, upstream, Outcome(started_at=services.clock()))
+        made: list[int] = []
+        load = services.dispatcher.loads[upstream.name]
+        load.in_flight += 1
+        try:
+            await exchange.send(http.content if uploads else sent or None, headers, middlewares=(_only_once,))
+            if exchange.outcome.error in NEVER_ARRIVED:
+                services.dispatcher.health.unreachable(upstream.name, services.clock())
+                continue
+            if call.tracks_objects and http.method == "POST" and exchange.outcome.status in (200, 201):
+                exchange.read_with(ObjectReader(made))
+            return await exchange.deliver()
+        finally:
+            load.in_flight -= 1
+            exchange.close()
+            services.pins.add(made, upstream.account, call.tenant, services.clock())
+    return await exchange.deliver()
+
+
+async def candidates(call: Call, document: Document | None) -> list[Upstream]:
+    """The owner of what the request names; else the first that is up, so that uploads end up together."""
+    services, now = call.services, call.services.clock()
+    if call.tenant is not None:
+        services.guard.check_relay(call.http.method, call.path)
+    named = model_in(call.path) or (document and document.get("model")) or call.http.query.get("model")
+    model = named if isinstance(named, str) else None
+    call.choose_route(model)
+    format = FORMATS["chat"].name
+    if "anthropic-version" in call.http.headers or "x-goog-api-key" in call.http.headers:
+        format = "messages" if "anthropic-version" in call.http.headers else "gemini"
+    targets = call.route.targets((model or "")[:200], format, call.allowed)
+    if call.tracks_objects and (keys := objects.named_in(call.path, document.body if document else b"")):
+        owner = await services.pins.owner(keys, call.tenant, now)
+        targets = tuple(target for target in targets if target.account == owner) or targets
+    health, loads = services.dispatcher.health, services.dispatcher.loads
+    spreads = model is not None and all(target.self_hosted for target in targets)  # embeddings, say
+    ranked = sorted(
+        targets, key=lambda t: (health.down_until(t.name) > now, spreads and loads[t.name].in_flight)
+    )
+    return [call.route.upstreams[target.name] for target in ranked]
+
+
+async def _document(http: web.BaseRequest, body: bytes) -> Document | None:
+    if not body or http.content_type.startswith("multipart/"):
+        return None
+    try:
+        return Document(await bodies.decoded(http, body) if http.content_type == "application/json" else body)
+    except InputError:
+        return None
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would repeat a PUT or DELETE after these errors, though it may have arrived."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        raise aiohttp.ClientConnectionError from None

@@ -1,0 +1,119 @@
+"""Which upstreams a request may go to."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from warmlane.catalog import Catalog, PriceList
+from warmlane.config import Config, ModelConfig, TargetConfig
+from warmlane.core.contract import Format
+from warmlane.core.errors import InputError
+from warmlane.core.plan import Target
+from warmlane.gateway import upstreams
+from warmlane.gateway.refusal import Refusal
+from warmlane.gateway.upstreams import Upstream
+
+MAX_MODEL_NAME = 1024
+
+
+class Route:
+    def __init__(self, models: Mapping[Upstream, str | None]) -> None:
+        self.models = dict(models)  # each upstream's own name for the model, where it differs
+        self.upstreams = {upstream.name: upstream for upstream in models}
+        providers = {upstream.provider.name for upstream in models}
+        replicas = len(providers) == 1 and all(upstream.provider.self_hosted for upstream in models)
+        one_origin = len({upstream.origin for upstream in models}) == 1
+        self.keyless = not any(upstream.key for upstream in models)
+        # Otherwise we could not know whose key the client holds.
+        self.forwards_credentials = self.keyless and (replicas or one_origin)
+        self.has_rival_accounts = len({upstream.account for upstream in models}) > 1
+        self.targets = lru_cache(maxsize=256)(self._targets)
+
+    def _targets(self, model: str, format: Format, allowed: frozenset[str] | None) -> tuple[Target, ...]:
+        open_to = [upstream for upstream in self.models if allowed is None or upstream.group in allowed]
+        if not open_to:
+            raise Refusal(403, "upstream_not_allowed", "Your key may not use any upstream of this request.")
+        # Where the catalogue knows of none that speaks the format, the hosts may know better.
+        speaking = [upstream for upstream in open_to if format in upstream.provider.formats] or open_to
+        return tuple(
+            Target(
+                name=upstream.name,
+                model=self.models[upstream] or model,
+                account=upstream.account,
+                self_hosted=upstream.provider.self_hosted,
+                contract=upstream.provider.contract(self.models[upstream] or model, format),
+            )
+            for upstream in speaking
+        )
+
+
+class Routes:
+    def __init__(self, config: Config, catalog: Catalog) -> None:
+        groups = {name: upstreams.configured(name, each, catalog) for name, each in config.upstreams.items()}
+        self.upstreams = [upstream for group in groups.values() for upstream in group]
+        self.pool = Route(dict.fromkeys(self.upstreams)) if self.upstreams else None
+        self.by_model = {name: _model_route(name, model, groups) for name, model in config.models.items()}
+        self.by_provider = {
+            name: Route(
+                {
+                    upstreams.upstream(
+                        f"/{name}", f"/{name}", provider, provider.url, PriceList(provider)
+                    ): None
+                }
+            )
+            for name in catalog.names()
+            if (provider := catalog.provider(name)).url
+        }
+        self._providers = set(catalog.names())
+        for name, tenant in config.tenants.items():
+            for group in tenant.upstreams or ():
+                if group not in groups and group[1:] not in self.by_provider:
+                    raise InputError(f"tenants.{name}.upstreams: there is no [upstreams.{group}]")
+
+    def split(self, path: str, headers: Mapping[str, str]) -> tuple[Route | None, str]:
+        """The provider that a path starts with, if any, and the path that is meant for the upstream."""
+        name, slash, rest = path[1:].partition("/")
+        if name not in self._providers or (name == "openai" and _is_for_lookalike(rest, headers)):
+            return None, path
+        if name not in self.by_provider:
+            advice = f"Start the gateway with --upstream {name}=URL and leave /{name} out of the path."
+            raise Refusal(404, "no_upstream", f"{name} has no public address. {advice}")
+        return self.by_provider[name], slash + rest or "/"
+
+    def for_model(self, model: str | None) -> Route:
+        if self.pool is None:
+            raise Refusal(
+                404,
+                "no_upstream",
+                "No upstream is configured. Put the provider at the start of the path, as in "
+                "/openai/v1/chat/completions or /anthropic/v1/messages, "
+                "or start with --upstream PROVIDER=URL.",
+            )
+        if model is None or not self.by_model:
+            return self.pool
+        if route := self.by_model.get(model):
+            return route
+        for pattern, route in self.by_model.items():
+            if fnmatchcase(model, pattern):
+                return route
+        problem = f"The model `{model[:100]}` is not configured." if model else "The request names no model."
+        raise Refusal(404, "model_not_found", f"{problem} Configured models: {', '.join(self.by_model)}.")
+
+
+def _model_route(name: str, config: ModelConfig, groups: dict[str, list[Upstream]]) -> Route:
+    models: dict[Upstream, str | None] = {}
+    for each in config.targets:
+        target = TargetConfig(upstream=each) if isinstance(each, str) else each
+        if target.upstream not in groups:
+            known = ", ".join(groups) or "none"
+            raise InputError(f"models.{name}: there is no [upstreams.{target.upstream}]; upstreams: {known}")
+        if groups[target.upstream][0] in models:
+            raise InputError(f"models.{name}: the upstream {target.upstream} is listed twice")
+        models |= dict.fromkeys(groups[target.upstream], target.model)
+    return Route(models)
+
+
+def _is_for_lookalike(rest: str, headers: Mapping[str, str]) -> bool:
+    """Azure's and Groq's own paths start with /openai too, and their keys must not go to OpenAI."""
+    groq = headers.get("Authorization", "").startswith("Bearer gsk_")
+    return groq or "api-key" in headers or rest.startswith("deployments")

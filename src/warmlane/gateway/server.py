@@ -1,0 +1,111 @@
+"""Wiring, and the gateway's life from start to stop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+from aiohttp import web
+
+from warmlane.catalog import Catalog, preload_prices
+from warmlane.config import Config
+from warmlane.core.errors import InputError
+from warmlane.gateway.app import handle
+from warmlane.gateway.client import MAX_HEADER_BYTES, open_session
+from warmlane.gateway.guard import Guard
+from warmlane.gateway.metrics import Metrics
+from warmlane.gateway.pins import Pins
+from warmlane.gateway.routes import Routes
+from warmlane.gateway.services import Services
+from warmlane.ledger import Ledger
+from warmlane.state.dispatcher import Dispatcher
+
+log = logging.getLogger("warmlane")
+
+SNAPSHOT = "dispatcher"
+SNAPSHOT_BYTES_PER_S = 100_000  # a large index is saved less often
+DRAIN_S = 25  # Kubernetes and systemd wait longer than this before they kill
+
+# aiohttp logs the bytes of a malformed request, which may hold a key or a prompt.
+_silent = logging.getLogger("warmlane.http")
+_silent.disabled = True
+
+
+@dataclass(frozen=True)
+class Gateway:
+    url: str
+    services: Services
+
+
+@asynccontextmanager
+async def running(config: Config, clock: Callable[[], float] = time.time) -> AsyncIterator[Gateway]:
+    guard, routes = Guard(config), Routes(config, Catalog(config.providers))
+    async with AsyncExitStack() as stack:
+        ledger = Ledger(config.server.ledger)
+        stack.callback(ledger.close)
+        dispatcher = _restored(ledger)
+        stack.callback(_save, dispatcher, ledger)
+        services = Services(
+            config=config,
+            clock=clock,
+            guard=guard,
+            routes=routes,
+            dispatcher=dispatcher,
+            pins=Pins(ledger),
+            ledger=ledger,
+            metrics=Metrics(dispatcher, ledger, clock),
+            session=await stack.enter_async_context(open_session(config.server.timeout_s)),
+            secret=ledger.secret(),
+        )
+        runner = await _listen(services)
+        stack.push_async_callback(runner.cleanup)
+        stack.callback(asyncio.create_task(_keep_saving(dispatcher, ledger)).cancel)
+        if not routes.upstreams or not all(upstream.provider.self_hosted for upstream in routes.upstreams):
+            asyncio.get_running_loop().run_in_executor(None, preload_prices)
+        host, port = runner.addresses[0][:2]
+        yield Gateway(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", services)
+
+
+async def _listen(services: Services) -> web.ServerRunner:
+    server = web.Server(
+        partial(handle, services),
+        handler_cancellation=True,  # a client that leaves takes its upstream request with it
+        auto_decompress=False,
+        access_log=None,
+        logger=_silent,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=DRAIN_S / 2)  # it waits twice
+    await runner.setup()
+    host, port = services.config.server.host, services.config.server.port
+    try:
+        await web.TCPSite(runner, host, port, backlog=4096).start()
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
+    return runner
+
+
+def _restored(ledger: Ledger) -> Dispatcher:
+    try:
+        return Dispatcher(ledger.load(SNAPSHOT))
+    except msgspec.DecodeError:
+        log.warning("the saved routing state cannot be read, so routing starts cold")
+        return Dispatcher()
+
+
+def _save(dispatcher: Dispatcher, ledger: Ledger) -> int:
+    if not dispatcher.changes:
+        return 0
+    dispatcher.changes = 0
+    ledger.save(SNAPSHOT, snapshot := dispatcher.snapshot())
+    return len(snapshot)
+
+
+async def _keep_saving(dispatcher: Dispatcher, ledger: Ledger) -> None:
+    while True:
+        await asyncio.sleep(max(0.5, _save(dispatcher, ledger) / SNAPSHOT_BYTES_PER_S))

@@ -1,0 +1,66 @@
+"""Which targets to leave alone, and for how long."""
+
+from warmlane.core.failover import NOT_ALLOWED, is_transient
+from warmlane.core.outcome import Outcome
+from warmlane.core.plan import Target
+from warmlane.core.recent import Recent
+
+MAX_BACKOFF_S = 30
+MAX_RETRY_AFTER_S = 3600
+ERRORS_BEFORE_REST = 3  # one request may be what a host chokes on
+UNKNOWN_MODEL_S = 60
+
+Lane = tuple[str, str, int]  # rate limits and model lists belong to a target, a model and a credential
+
+
+class Health:
+    def __init__(self) -> None:
+        self._down: Recent[Lane | str, tuple[int, float]] = Recent(20_000)  # failures in a row, until
+        self._throttled: Recent[Lane, float] = Recent(20_000)
+        self._troubled_until = 0.0
+
+    def rests(self, target: Target, credential: int, now: float) -> tuple[float, float]:
+        """Until when the target is down, and until when it asked us to wait."""
+        if now >= self._troubled_until:
+            return 0, 0
+        lane = (target.name, target.model, credential)
+        down = max(self.down_until(target.name), (self._down.get(lane) or (0, 0))[1])
+        return down, self._throttled.get(lane) or 0
+
+    def down_until(self, name: str) -> float:
+        return (self._down.get(name) or (0, 0))[1]
+
+    def succeeded(self, target: Target, credential: int) -> None:
+        if self._troubled_until:
+            for key in (target.name, (target.name, target.model, credential)):
+                if self._down.get(key):
+                    self._down.put(key, (0, 0))
+
+    def failed(
+        self, target: Target, credential: int, outcome: Outcome, now: float, *, stateful: bool
+    ) -> None:
+        lane, status = (target.name, target.model, credential), outcome.error_status
+        if outcome.retry_after_s is not None or status == 429:
+            wait_s = 1 if outcome.retry_after_s is None else min(outcome.retry_after_s, MAX_RETRY_AFTER_S)
+            self._throttled.put(lane, now + wait_s)
+            self._troubled_until = max(self._troubled_until, now + wait_s)
+        elif status is None:
+            self.unreachable(target.name, now, grace=1 if outcome.error == "disconnected" else 0)
+        elif is_transient(status) or (status in NOT_ALLOWED and not stateful):
+            self._back_off(lane, now, grace=ERRORS_BEFORE_REST - 1)
+        elif status == 404 and not stateful:
+            self._rest(lane, 0, now + UNKNOWN_MODEL_S)
+
+    def unreachable(self, name: str, now: float, grace: int = 0) -> None:
+        self._back_off(name, now, grace)
+
+    def _back_off(self, key: Lane | str, now: float, grace: int) -> None:
+        failures, until = self._down.get(key) or (0, 0)
+        if until > now:  # requests that were in flight together are one failure
+            return
+        rest_s = min(MAX_BACKOFF_S, 2 ** min(failures - grace + 1, 10)) if failures >= grace else 0
+        self._rest(key, failures + 1, now + rest_s)
+
+    def _rest(self, key: Lane | str, failures: int, until: float) -> None:
+        self._down.put(key, (failures, until))
+        self._troubled_until = max(self._troubled_until, until)

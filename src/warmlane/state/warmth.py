@@ -1,0 +1,148 @@
+"""Which prefixes are warm where: a radix tree over segment digests, kept in one flat map.
+
+A run is a stretch of digests, filed under the hash of the prefix that ends with its first segment.
+A conversation extends its run in place, so a look-up takes a few steps however long the prompt is.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from warmlane.core.entries import Entry
+from warmlane.core.plan import Match
+from warmlane.core.prompt import DIGEST_BYTES, Prompt
+
+MAX_BYTES = 48 * 2**20
+RUN_BYTES = 600  # a run's own size, beside its digests
+MAX_ENTRIES = 12  # for one target in one run
+
+
+class Run(Struct, array_like=True, gc=False):
+    digests: bytes
+    held: dict[str, list[Entry]]
+    home: str  # who served the prompt that ends here
+    last_at: float
+    forked_at: int = 0  # the depth of the latest fork
+
+
+Path = list[tuple[int, Run, int, int]]  # key, run, and the depths at which the prompt enters and leaves it
+
+
+class Warmth:
+    def __init__(self, runs: dict[int, Run] | None = None, max_bytes: int = MAX_BYTES) -> None:
+        self.runs = OrderedDict(runs or {})  # least recently used first
+        self._max_bytes = max_bytes
+        self.size_bytes = sum(RUN_BYTES + len(run.digests) for run in self.runs.values())
+
+    def match(self, scope: int, prompt: Prompt, now: float) -> Match:
+        path = self._walk(scope, prompt.digests)
+        if not path:
+            return Match()
+        held: dict[str, list[Entry]] = {}
+        for _, run, _, depth in path:
+            for target, entries in run.held.items():
+                if live := [entry for entry in _within(entries, depth) if entry.until > now]:
+                    held.setdefault(target, []).extend(live)
+        _, run, start, depth = path[-1]
+        extends = depth == start + len(run.digests) // DIGEST_BYTES
+        # A client may rewrite its last turn. But where prompts fork again and again, they share examples.
+        rewritten = depth > prompt.opening and depth != run.forked_at
+        return Match(
+            depth=depth,
+            extends=extends,
+            continues=extends or rewritten or depth == prompt.depth,
+            home=run.home,
+            last_at=run.last_at,
+            held=held,
+        )
+
+    def record(self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float) -> None:
+        if not prompt.digests:
+            return
+        path = self._walk(scope, prompt.digests)
+        if not path:
+            key = xxh3_64_intdigest(prompt.digests[:DIGEST_BYTES], scope)
+            path = [(key, self._add(key, Run(b"", {}, target, now)), 0, 0)]
+        key, run, start, depth = path[-1]
+        if depth < prompt.depth:
+            self._extend(scope, prompt.digests, run, start, depth)
+            path[-1] = (key, run, start, prompt.depth)
+        run.home, run.last_at = target, now
+        # Parents are touched last, so that they outlive their children.
+        for key, run, start, depth in reversed(path):
+            if new := [entry for entry in _within(entries, depth) if entry.depth > start]:
+                run.held[target] = _merged(run.held.get(target, []), new, now)
+            self.runs.move_to_end(key)
+        while self.size_bytes > self._max_bytes:
+            self.size_bytes -= RUN_BYTES + len(self.runs.popitem(last=False)[1].digests)
+
+    def _walk(self, scope: int, digests: bytes) -> Path:
+        path: Path = []
+        view, offset = memoryview(digests), 0
+        while offset < len(digests):
+            key = xxh3_64_intdigest(view[: offset + DIGEST_BYTES], scope)
+            run = self.runs.get(key)
+            if run is None or not (shared := _shared_bytes(run.digests, digests, offset)):
+                break
+            path.append((key, run, offset // DIGEST_BYTES, (offset + shared) // DIGEST_BYTES))
+            offset += shared
+        return path
+
+    def _extend(self, scope: int, digests: bytes, run: Run, start: int, depth: int) -> None:
+        """The newest prompt keeps the run, and an older tail moves out. That keeps paths short."""
+        offset = depth * DIGEST_BYTES
+        if tail := run.digests[offset - start * DIGEST_BYTES :]:
+            deeper = {name: [e for e in entries if e.depth > depth] for name, entries in run.held.items()}
+            key = xxh3_64_intdigest(digests[:offset] + tail[:DIGEST_BYTES], scope)
+            forked_at = run.forked_at if run.forked_at > depth else 0
+            self._add(
+                key, Run(tail, {n: e for n, e in deeper.items() if e}, run.home, run.last_at, forked_at)
+            )
+            run.held = {name: kept for name, entries in run.held.items() if (kept := _within(entries, depth))}
+            run.forked_at = depth
+        self.size_bytes += len(digests) - offset - len(tail)
+        run.digests = digests[start * DIGEST_BYTES :]
+
+    def _add(self, key: int, run: Run) -> Run:
+        if orphan := self.runs.pop(key, None):
+            self.size_bytes -= RUN_BYTES + len(orphan.digests)
+        self.runs[key] = run
+        self.size_bytes += RUN_BYTES + len(run.digests)
+        return run
+
+
+def _within(entries: Sequence[Entry], depth: int) -> list[Entry]:
+    """What the entries offer to a prompt that shares only `depth` segments with them."""
+    return [
+        entry if entry.depth <= depth else Entry(depth, entry.until, entry.lifetime_s, False)
+        for entry in entries
+        if entry.depth <= depth or not entry.exact
+    ]
+
+
+def _merged(entries: list[Entry], new: list[Entry], now: float) -> list[Entry]:
+    for entry in new:
+        if not any(_covers(old, entry) for old in entries):
+            entries = [old for old in entries if old.until > now and not _covers(entry, old)]
+            entries.append(entry)
+    return entries[-MAX_ENTRIES:]
+
+
+def _covers(entry: Entry, other: Entry) -> bool:
+    reaches = entry.depth == other.depth if entry.exact else entry.depth >= other.depth
+    return reaches and entry.exact == other.exact and entry.until >= other.until
+
+
+def _shared_bytes(run: bytes, digests: bytes, offset: int) -> int:
+    if digests.startswith(run, offset):
+        return len(run)
+    view, low, high = memoryview(run), 0, len(run) // DIGEST_BYTES
+    while high - low > 1:
+        middle = (low + high) // 2
+        if digests.startswith(view[low * DIGEST_BYTES : middle * DIGEST_BYTES], offset + low * DIGEST_BYTES):
+            low = middle
+        else:
+            high = middle
+    return low * DIGEST_BYTES

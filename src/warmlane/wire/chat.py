@@ -1,0 +1,55 @@
+"""OpenAI Chat Completions."""
+
+import re
+from typing import Any, ClassVar
+
+from warmlane.core.contract import Format
+from warmlane.wire.format import Tally, whole_number
+from warmlane.wire.history import HistoryReader
+from warmlane.wire.openai import OpenAIFormat, cut_content
+from warmlane.wire.pieces import Cutter, Pieces, Role, as_list, cut_tools
+
+ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "model"}
+
+
+def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
+    role = message["role"]
+    cutter.begin(ROLES.get(role, "user"), role, message.get("name"), message.get("tool_call_id"))
+    content, calls = message.get("content"), message.get("tool_calls") or message.get("function_call")
+    # Replies and tool results are sent back unchanged, so they need not be cut finely.
+    cut_content(cutter, content or "", markable=not calls, whole=role in ("assistant", "tool"))
+    if role == "assistant":
+        if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+            cutter.value(reasoning)
+        for detail in as_list(message.get("reasoning_details")):
+            cutter.sealed(detail.get("signature") or detail.get("data"))
+        for call in as_list(calls):
+            cutter.value(call.get("function", call))
+            cutter.marker(call)
+            cutter.sealed((call.get("extra_content") or {}).get("google", {}).get("thought_signature"))
+    cutter.marker(message)
+
+
+class Chat(OpenAIFormat):
+    name: ClassVar[Format] = "chat"
+    history = HistoryReader("messages", Pieces(cut_message))
+    preamble: ClassVar = {"tools": Pieces(cut_tools), "functions": Pieces(cut_tools)}
+    settings: ClassVar[tuple[str, ...]] = (
+        "response_format",
+        "reasoning_effort",
+        "verbosity",
+        "parallel_tool_calls",
+        "service_tier",
+    )
+    notable = re.compile(rb'"(?:usage"\s*:\s*\{|error"|timings"|(?:thought_)?signature"|reasoning\.encr)')
+    token = re.compile(rb'"(?:content|text|refusal|reasoning\w*)"\s*:\s*"[^"]|"tool_calls"\s*:\s*\[\s*\{')
+
+    def note(self, tally: Tally, event: dict[str, Any]) -> None:
+        super().note(tally, event)
+        if isinstance(groq := event.get("x_groq"), dict):
+            super().note(tally, groq)
+        if (cached := whole_number(timings := event.get("timings"), "cache_n")) is not None:
+            # llama.cpp sends these whether or not usage was asked for.
+            tally.counts.setdefault("input_tokens", cached + (whole_number(timings, "prompt_n") or 0))
+            tally.counts["output_tokens"] = whole_number(timings, "predicted_n")
+            tally.counts["cached_tokens"] = cached

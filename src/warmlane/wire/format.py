@@ -1,0 +1,140 @@
+"""What every wire format provides: bytes to a Prompt, a reply to an Outcome, an error to bytes."""
+
+import re
+from abc import ABC, abstractmethod
+from itertools import accumulate, chain
+from typing import Any, ClassVar
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from warmlane.core.contract import Format, Reporting
+from warmlane.core.outcome import Outcome
+from warmlane.core.prompt import Mark, Prompt
+from warmlane.wire import objects
+from warmlane.wire.document import Document
+from warmlane.wire.history import History, HistoryReader
+from warmlane.wire.pieces import Piece, Pieces, canonical, ttl_of
+
+SALT_FIELDS = ("cache_salt", "extra_key", "user_id", "prompt_cache_isolation_key")
+MAX_REFS = 8
+
+
+class Request(Struct):
+    """An inference request as it came, and what we read in it."""
+
+    wire: "WireFormat"
+    history: History
+    prompt: Prompt
+    streamed: bool
+
+    @property
+    def document(self) -> Document:
+        return self.history.document
+
+
+class Tally(Struct):
+    """What a reply has said so far."""
+
+    outcome: Outcome
+    reporting: Reporting
+    counts: dict[str, Any] = {}  # in the format's own words; later events overwrite earlier ones
+    made: list[int] = []  # keys of the objects that it names as new
+
+
+class WireFormat(ABC):
+    name: ClassVar[Format]
+    history: ClassVar[HistoryReader]
+    preamble: ClassVar[dict[str, Pieces]]  # the members that the model reads before the history, in order
+    settings: ClassVar[tuple[str, ...]] = ()  # members whose change loses the whole cache
+    object_fields: ClassVar[tuple[str, ...]] = ()  # members that name state on the upstream
+    notable: ClassVar[re.Pattern[bytes]]  # finds the stream events that are worth parsing
+    token: ClassVar[re.Pattern[bytes]]  # finds the first output
+
+    def read(self, body: bytes, path_model: str | None = None, path_streams: bool = False) -> Request:
+        history = self.history.read(body)
+        document = history.document
+        model = path_model or document.get("model")
+        prompt = _assemble(self.name, model if isinstance(model, str) else "", self.head(document), history)
+        prompt.salt = digest_of(document, SALT_FIELDS)
+        prompt.settings = digest_of(document, self.settings)
+        prompt.cache_key = digest_of(document, ("prompt_cache_key",))
+        self._read_cache_options(document, prompt)
+        for name in self.object_fields:
+            named = document.get(name)
+            if isinstance(named := named.get("id") if isinstance(named, dict) else named, str):
+                prompt.refs = (objects.id_key(named), *prompt.refs)
+        return Request(self, history, prompt, path_streams or document.get("stream") is True)
+
+    def head(self, document: Document) -> list[Piece]:
+        return [cut(raw) for name, cut in self.preamble.items() if (raw := document.fields.get(name))]
+
+    def _read_cache_options(self, document: Document, prompt: Prompt) -> None:
+        if isinstance(options := document.get("prompt_cache_options"), dict):
+            prompt.ttl, prompt.manual = ttl_of(options), options.get("mode") == "explicit"
+        if isinstance(marker := document.get("cache_control"), dict):
+            prompt.marks += (Mark(prompt.markable_at(prompt.depth), ttl_of(marker)),)
+        if document.get("cache_prompt") is False:
+            prompt.manual = True
+
+    @abstractmethod
+    def note(self, tally: Tally, event: dict[str, Any]) -> None:
+        """Take what matters from one stream event, or from a whole reply."""
+
+    @abstractmethod
+    def count(self, tally: Tally) -> None:
+        """Fill in the outcome's usage from the counts."""
+
+    @abstractmethod
+    def error(self, status: int, code: str, message: str) -> dict[str, Any]:
+        """An error of ours, in the shape that this format's clients parse."""
+
+
+def digest_of(document: Document, names: tuple[str, ...]) -> int:
+    values = {name: document.get(name) for name in names if name in document.fields}
+    text = canonical(values) if values else b"{}"
+    return 0 if text == b"{}" else xxh3_64_intdigest(text)
+
+
+def _assemble(name: Format, model: str, head: list[Piece], history: History) -> Prompt:
+    pieces = head + history.pieces
+    prompt = Prompt(
+        format=name,
+        model=model,
+        digests=b"".join([piece.digests for piece in pieces]),
+        ends=list(accumulate(chain.from_iterable([piece.sizes for piece in pieces]))),
+        kinds=b"".join([piece.kinds for piece in pieces]),
+    )
+    for piece in pieces:
+        if piece.role == "model":
+            break
+        if piece.role == "system" and prompt.head == prompt.opening:
+            prompt.head += len(piece.kinds)
+        prompt.opening += len(piece.kinds)
+    depth, refs = 0, list[int]()
+    for piece in pieces:
+        if piece.marks:
+            prompt.marks += tuple(Mark(depth + mark.depth, mark.ttl) for mark in piece.marks)
+        if piece.refs:
+            refs += piece.refs
+        depth += len(piece.kinds)
+    prompt.refs = tuple(refs[: -MAX_REFS - 1 : -1])
+    return prompt
+
+
+def whole_number(counts: object, *path: str) -> int | None:
+    """The count at a path in a reply, or None where the host left it out or sent nonsense."""
+    for key in path:
+        counts = counts.get(key) if isinstance(counts, dict) else None
+    return int(counts) if isinstance(counts, int | float) and 0 <= counts < 2**31 else None
+
+
+def first_number(counts: object, *paths: tuple[str, ...]) -> int | None:
+    for path in paths:
+        if (number := whole_number(counts, *path)) is not None:
+            return number
+    return None
+
+
+def label(value: object) -> str | None:
+    return value[:200] if isinstance(value, str) and value else None

@@ -1,0 +1,98 @@
+"""Reading a request's list of messages without parsing again what an earlier turn sent.
+
+If a body starts with the same bytes as an earlier one, its items lie at the same places. So the body
+is hashed in strides, which is about twenty times quicker than parsing, and the known items are skipped.
+"""
+
+from array import array
+from bisect import bisect_right
+from functools import cached_property
+
+from msgspec import Raw, Struct
+from xxhash import xxh3_128
+
+from warmlane.core.errors import InputError
+from warmlane.core.recent import Recent
+from warmlane.wire.document import Document, RepeatedKeyError
+from warmlane.wire.pieces import Piece, Pieces
+
+STRIDE = 16 * 1024
+
+
+class Outline(Struct, frozen=True):
+    starts: "array[int]"
+    pieces: list[Piece]
+
+
+class History:
+    """A body, and the pieces of its list of messages."""
+
+    def __init__(
+        self, document: Document, name: str, cut: Pieces, known: Outline | None = None, *, whole: bool = False
+    ) -> None:
+        self.document = document
+        self._name, self._known = name, known
+        items = None if whole else document.items(name)
+        self.is_list = items is not None
+        self._items: list[Raw] = items or []
+        self.pieces: list[Piece]
+        if items is None:
+            self.pieces = [cut(raw)] if (raw := document.fields.get(name)) else []
+        else:
+            self.pieces = (known.pieces if known else []) + [cut(item) for item in items]
+
+    @cached_property
+    def starts(self) -> "array[int]":
+        """Where each item begins in the body."""
+        starts = array("I", self.document.item_starts(self._name, self._items))
+        return self._known.starts + starts if self._known else starts
+
+
+class HistoryReader:
+    def __init__(self, name: str, cut: Pieces) -> None:
+        self._name, self._cut = name, cut
+        self._outlines: Recent[bytes, Outline] = Recent(max_weight=32 * 2**20)
+
+    def read(self, body: bytes) -> History:
+        if len(body) < 2 * STRIDE:
+            return History(Document(body), self._name, self._cut)
+        keys = _stride_keys(body)
+        strides, history = len(keys), None
+        while strides and not (outline := self._outlines.get(keys[strides - 1])):
+            strides -= 1
+        if strides and outline:
+            history = self._resume(body, outline, strides * STRIDE)
+        history = history or History(Document(body), self._name, self._cut)
+        if strides < len(keys) and history.is_list:
+            self._remember(history, keys[strides:])
+        return history
+
+    def _resume(self, body: bytes, outline: Outline, same_bytes: int) -> History | None:
+        count = bisect_right(outline.starts, same_bytes - 1) - 1
+        if count < 1:
+            return None
+        try:
+            document = Document(body, skip=(outline.starts[0], outline.starts[count]))
+            document.span(self._name)  # a repeated key would hide the list that we skipped into
+        except InputError:
+            return None
+        return History(
+            document, self._name, self._cut, Outline(outline.starts[:count], outline.pieces[:count])
+        )
+
+    def _remember(self, history: History, keys: list[bytes]) -> None:
+        try:
+            outline = Outline(history.starts, history.pieces)
+        except RepeatedKeyError:
+            return
+        weight = 200 + 40 * len(outline.pieces) // len(keys)
+        for key in keys:
+            self._outlines.put(key, outline, weight)
+
+
+def _stride_keys(body: bytes) -> list[bytes]:
+    view, hasher, keys = memoryview(body), xxh3_128(), []
+    for end in range(STRIDE, len(body) + 1, STRIDE):
+        hasher.update(view[end - STRIDE : end])
+        keys.append(hasher.digest())
+    return keys

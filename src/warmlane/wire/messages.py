@@ -1,0 +1,125 @@
+"""Anthropic Messages."""
+
+import re
+from typing import Any, ClassVar
+
+from msgspec import Raw
+
+from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN
+from warmlane.wire import objects
+from warmlane.wire.chat import ROLES
+from warmlane.wire.document import Document
+from warmlane.wire.format import Tally, WireFormat, digest_of, label, whole_number
+from warmlane.wire.history import HistoryReader
+from warmlane.wire.openai import stated_usd
+from warmlane.wire.pieces import Cutter, Piece, Pieces, as_list, cut_tools
+
+# Changing one of these keeps the cached tools and system prompt, and loses the messages.
+MESSAGE_SETTINGS = ("thinking", "tool_choice", "output_config")
+ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
+    role = message["role"]
+    cutter.begin(ROLES.get(role, "user"))
+    previous = None
+    for block in as_list(message["content"] or ""):
+        kind = "text" if isinstance(block, str) else block.get("type")
+        in_run = MARKABLE_IN_RUN if kind == previous else MARKABLE
+        if kind == "tool_use":
+            cutter.value(block, in_run)
+        elif kind == "tool_result":
+            cutter.value((block.get("tool_use_id"), bool(block.get("is_error"))), INNER)
+            for part in as_list(block.get("content") or None):
+                _cut_block(cutter, part, whole=True)
+                cutter.end_block(INNER)
+                cutter.marker(part)
+            cutter.end_block(in_run)
+        else:
+            _cut_block(cutter, block, whole=role == "assistant")
+        cutter.marker(block)
+        previous = kind
+
+
+def cut_system(cutter: Cutter, system: object) -> None:
+    cutter.begin("system")
+    for block in as_list(system or None):
+        _cut_block(cutter, block, whole=False)
+        cutter.marker(block)
+
+
+def _cut_block(cutter: Cutter, block: str | dict[str, Any], *, whole: bool) -> None:
+    if isinstance(block, str):
+        cutter.text(block, whole=whole)
+    elif (kind := block.get("type")) == "text":
+        cutter.text(block["text"], whole=whole)
+    elif kind in ("image", "document"):
+        is_text = block["source"].get("type") in ("text", "content")
+        (cutter.value if is_text else cutter.media)(block, MARKABLE)
+        cutter.names(block["source"].get("file_id"))
+    else:
+        cutter.value(block, BLOCK, ignoring=("signature",))
+        cutter.sealed(block.get("data") if kind == "redacted_thinking" else block.get("signature"))
+        cutter.names(block.get("file_id"))
+
+
+def _cut_settings(cutter: Cutter, digest: int) -> None:
+    cutter.add(b"%d" % digest, INNER, tokens=0)
+
+
+class Messages(WireFormat):
+    name = "messages"
+    history = HistoryReader("messages", Pieces(cut_message))
+    preamble: ClassVar = {"tools": Pieces(cut_tools), "system": Pieces(cut_system)}
+    settings = ("speed",)
+    object_fields = ("container",)
+    notable = re.compile(rb'"(?:usage"|error"|signature"|redacted_thinking")')
+    token = re.compile(rb"content_block_")
+    _settings_piece = Pieces(_cut_settings)
+
+    def head(self, document: Document) -> list[Piece]:
+        settings = Raw(b"%d" % digest_of(document, MESSAGE_SETTINGS))
+        return [*super().head(document), self._settings_piece(settings)]
+
+    def note(self, tally: Tally, event: dict[str, Any]) -> None:
+        message = event.get("message", event)
+        if not isinstance(message, dict):
+            return
+        tally.outcome.served_model = label(message.get("model")) or tally.outcome.served_model
+        if isinstance(usage := message.get("usage"), dict):
+            # `message_delta` holds running totals, and nulls for what has not changed.
+            tally.counts.update({name: value for name, value in usage.items() if value is not None})
+        for holder in (message, event.get("delta")):
+            container = holder.get("container") if isinstance(holder, dict) else None
+            if isinstance(container, dict) and isinstance(container.get("id"), str):
+                tally.made.append(objects.id_key(container["id"]))
+
+    def count(self, tally: Tally) -> None:
+        counts, usage = tally.counts, tally.outcome.usage
+        # With compaction, the top-level counts leave out the pass that compacted.
+        passes = as_list(counts.get("iterations")) or [counts]
+
+        def total(*path: str) -> int | None:
+            numbers = [number for each in passes if (number := whole_number(each, *path)) is not None]
+            return sum(numbers) if numbers else None
+
+        usage.input_tokens = total("input_tokens")
+        usage.read_tokens = total("cache_read_input_tokens")
+        usage.write_tokens = total("cache_creation_input_tokens")
+        usage.output_tokens = total("output_tokens")
+        long = "cache_creation", "ephemeral_1h_input_tokens"
+        usage.long_write_tokens = total(*long) or whole_number(counts, *long) or 0
+        if usage.input_tokens is not None and not tally.reporting.input_includes_cache:
+            usage.input_tokens += (usage.read_tokens or 0) + (usage.write_tokens or 0)
+        usage.stated_usd = stated_usd(counts)
+        tally.outcome.service_tier = label(counts.get("service_tier"))
+
+    def error(self, status: int, code: str, message: str) -> dict[str, Any]:
+        kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}}

@@ -1,0 +1,139 @@
+"""Reading a reply as it passes by, wherever its chunks happen to be cut."""
+
+import re
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from warmlane.core.errors import InputError
+from warmlane.wire import objects
+from warmlane.wire.document import Document
+from warmlane.wire.errors import note_error
+from warmlane.wire.format import Tally, WireFormat
+from warmlane.wire.pieces import as_list
+
+MAX_HELD_BYTES = 64 * 2**20
+EVENT_ENDS = (b"\n\n", b"\r\n\r\n")
+
+_EVENTS = re.compile(rb"(?:(?<=\n\n)|(?<=\n\r\n))").split
+_decode = msgspec.json.Decoder().decode
+
+
+class Reader(ABC):
+    started = True  # output has begun
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take the next chunk, and return what the client should get now."""
+        if len(self._held) < MAX_HELD_BYTES:
+            self._held += chunk
+        return chunk
+
+    @abstractmethod
+    def finish(self) -> bytes:
+        """Draw conclusions, and return anything that the client is still owed."""
+
+
+class ObjectReader(Reader):
+    """Finds the id of what a relayed call created: a file, a batch, a conversation."""
+
+    def __init__(self, made: list[int]) -> None:
+        super().__init__()
+        self._made = made
+
+    def finish(self) -> bytes:
+        with suppress(InputError):
+            reply = Document(bytes(self._held))
+            file = reply.get("file")
+            names = (reply.get("id"), reply.get("name"), file.get("name") if isinstance(file, dict) else None)
+            self._made += [objects.id_key(name) for name in names if isinstance(name, str)][:1]
+        return b""
+
+
+class WholeReader(Reader):
+    """Reads one JSON value: a whole reply, or the array that Gemini streams without `alt=sse`."""
+
+    def __init__(self, wire: WireFormat, tally: Tally, *, keeps_objects: bool) -> None:
+        super().__init__()
+        self.wire, self.tally = wire, tally
+        self._keeps_objects = keeps_objects
+
+    def finish(self) -> bytes:
+        self._read_rest(bytes(self._held))
+        self._held.clear()
+        self.wire.count(self.tally)
+        usage, reporting = self.tally.outcome.usage, self.tally.reporting
+        if reporting.reads == "never":
+            usage.read_tokens = usage.read_tokens or None
+        elif reporting.reads == "always" and usage.input_tokens is not None:
+            usage.read_tokens = usage.read_tokens or 0
+        if usage.read_tokens is not None:
+            usage.write_tokens = usage.write_tokens or 0
+        if not reporting.states_cost:
+            usage.stated_usd = None
+        return b""
+
+    def _read_rest(self, rest: bytes) -> None:
+        self._note(rest)
+
+    def _note(self, payload: bytes) -> list[dict[str, Any]]:
+        try:
+            events = [event for event in as_list(_decode(payload)) if isinstance(event, dict)]
+        except (ValueError, RecursionError):
+            return []
+        for event in events:
+            self.wire.note(self.tally, event)
+            note_error(self.tally.outcome, event)
+        if self._keeps_objects and (
+            b"ignature" in payload or b"encrypted" in payload or b"redacted" in payload
+        ):
+            self.tally.made += objects.sealed_in(payload)
+        return events
+
+
+class StreamReader(WholeReader):
+    """Reads server-sent events. Most are only searched, never parsed."""
+
+    started = False
+
+    def __init__(self, wire: WireFormat, tally: Tally, *, keeps_objects: bool) -> None:
+        super().__init__(wire, tally, keeps_objects=keeps_objects)
+        self._is_notable = wire.notable.search
+
+    def feed(self, chunk: bytes) -> bytes:
+        events = self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
+        if not self.started and self.wire.token.search(events):
+            self.started = True
+        if self._is_notable(events):
+            self._read_rest(events)
+        return chunk
+
+    def _complete(self, chunk: bytes) -> bytes:
+        """The events that this chunk completes. A begun one is held for later."""
+        held, searched = self._held, max(0, len(self._held) - 3)
+        held += chunk
+        ends = [found + len(end) for end in EVENT_ENDS if (found := held.rfind(end, searched)) >= 0]
+        cut = max(ends, default=len(held) if len(held) > MAX_HELD_BYTES else 0)
+        events = bytes(held[:cut])
+        del held[:cut]
+        return events
+
+    def _read_rest(self, rest: bytes) -> None:
+        for event in split_events(rest):
+            if self._is_notable(event):
+                self._note(data_of(event))
+
+
+def split_events(events: bytes) -> list[bytes]:
+    if b"\r" in events:
+        return [event for event in _EVENTS(events) if event]
+    *whole, rest = events.split(b"\n\n")
+    return [event + b"\n\n" for event in whole] + ([rest] if rest else [])
+
+
+def data_of(event: bytes) -> bytes:
+    return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])

@@ -1,0 +1,19 @@
+"""Edits to bytes. Everything outside a splice leaves as it came."""
+
+from msgspec.json import encode
+
+from warmlane.core.edits import Edits
+from warmlane.wire.document import spliced
+from warmlane.wire.format import Request
+from warmlane.wire.unasked_usage import asking_for_usage
+
+
+def rewritten(request: Request, edits: Edits) -> bytes:
+    document, members = request.document, {}
+    if edits.model and "model" in document.fields:
+        members["model"] = encode(edits.model)
+    if edits.salt:
+        members[edits.salt[0]] = encode(edits.salt[1])
+    if edits.ask_usage:
+        members |= asking_for_usage(document)
+    return spliced(document.body, document.put(members)) if members else document.body
