@@ -7,9 +7,10 @@ from aiohttp import web
 from hypothesis import settings
 from msgspec.structs import replace
 
-from tests.support.gateway import Client, Clock, Scripted
+from tests.support.gateway import Client, Scripted
 from warmlane import config
 from warmlane.gateway.server import running
+from warmlane.sim import Clock, serve_all
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,6 +42,12 @@ def scripted(stack):
         return host
 
     return start
+
+
+@pytest.fixture
+def serve(stack):
+    """Serves simulated hosts, and gives their URLs."""
+    return lambda *hosts: stack.enter_async_context(serve_all(*hosts))
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from msgspec import Meta
 from warmlane.catalog import Prices
 from warmlane.core.contract import Amount, Terms
 from warmlane.core.errors import InputError
+from warmlane.core.plan import Policy, Preference
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ class UpstreamConfig(Terms, frozen=True, kw_only=True):
     api_key_env: str | None = None
     account: str | None = None
     prices: Prices | None = None
+    quantizations: tuple[str, ...] = ()  # that a router's hosts may have
 
 
 class TargetConfig(Terms, frozen=True, kw_only=True):
@@ -32,6 +34,8 @@ class TargetConfig(Terms, frozen=True, kw_only=True):
 
 class ModelConfig(Terms, frozen=True, kw_only=True):
     targets: Annotated[tuple[str | TargetConfig, ...], Meta(min_length=1)]
+    prefer: Preference | None = None  # these two override [routing]
+    spill_after_s: Amount | None = None
 
 
 class TenantConfig(Terms, frozen=True, kw_only=True):
@@ -62,6 +66,7 @@ class Config(Terms, frozen=True, kw_only=True):
     upstreams: dict[str, UpstreamConfig] = {}
     models: dict[str, ModelConfig] = {}
     tenants: dict[str, TenantConfig] = {}
+    routing: Policy = Policy()
     caching: CachingConfig = CachingConfig()
     providers: dict[str, dict[str, Any]] = {}  # overrides of the catalogue, which checks them
 

@@ -54,7 +54,7 @@ async def test_a_bad_request_is_not_sent_around(gateway, scripted):
     [
         answer({}, 429, {"Retry-After": "30"}),
         answer({}, 503, {"retry-after-ms": "30000"}),
-        answer({}, 429, {"Retry-After": "Mon, 21 Sep 2026 14:13:50 GMT"}),
+        answer({}, 429, {"Retry-After": "Mon, 04 Jan 2027 01:00:30 GMT"}),
         answer(GEMINI_429, 429),
     ],
 )

@@ -13,7 +13,7 @@ import trustme
 from aiohttp import web
 
 from tests.support.gateway import CHAT, USAGE, answer, chat, hang_up, pool, stream
-from warmlane.gateway.upstreams import joined
+from warmlane.net.urls import joined
 
 zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstd.compress}

@@ -77,15 +77,14 @@ async def test_through_the_gateway(gateway, scripted, provider, exchange, counts
     reply, rng = exchange["reply"], random.Random(1)
     splits = [[], *(sorted(rng.sample(range(1, len(reply)), min(n, len(reply) - 1))) for n in (1, 40))]
     headers = {"Content-Type": exchange["type"]}
-    host = await scripted(
-        *(stream(*cut(reply, s), headers=headers, status=exchange["status"]) for s in splits)
-    )
+    host = await scripted()
     client = await gateway(pool(provider, [host]))
     path = exchange["path"] + "?" * bool(exchange["query"]) + exchange["query"]
-    for _ in splits:
+    for places in splits:
+        host.usual = stream(*cut(reply, places), headers=headers, status=exchange["status"])
         got = await client.send(exchange["method"], path, exchange["body"], {"api-key": "k"})
         assert (got.status, got.body) == (exchange["status"], reply)
-    rows = await client.rows()
+    rows = [row for row in await client.rows() if row["final"]]
     assert len(rows) == (len(splits) if exchange["method"] == "POST" else 0)
     for row in rows:
         assert [row[name] for name in COUNTS] == counts

@@ -39,11 +39,14 @@ async def test_a_clients_key_goes_only_where_it_must_belong(gateway, scripted, p
     assert hosts[0].seen[0].path.endswith("alt=sse")
 
 
-@pytest.mark.parametrize(("provider", "header"), [("openai", "Authorization"), ("gemini", "x-goog-api-key")])
-async def test_our_key_replaces_the_clients_and_no_cookie_is_kept(gateway, scripted, provider, header):
+@pytest.mark.parametrize(
+    ("provider", "path", "header"),
+    [("openai", CHAT, "Authorization"), ("gemini", "/v1/models/m:generateContent", "x-goog-api-key")],
+)
+async def test_our_key_replaces_the_clients_and_no_cookie_is_kept(gateway, scripted, provider, path, header):
     host = await scripted(answer({}, headers={"Set-Cookie": "session=1"}))
     client = await gateway(pool(provider, [host], 'api_key_env = "OURS"'))
-    first = await client.post(chat(), CHAT + "?key=mine", KEYS)
+    first = await client.post(chat(), path + "?key=mine", KEYS)
     await client.post(chat())
     assert host.seen[0].headers[header].endswith("ours")
     assert not leaks(host.seen[0], "mine")

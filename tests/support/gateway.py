@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,14 +13,6 @@ from multidict import CIMultiDictProxy
 
 CHAT = "/v1/chat/completions"
 USAGE = {"prompt_tokens": 10, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 0}}
-
-
-class Clock:
-    def __init__(self, now=1_790_000_000.0):
-        self.now = now
-
-    def __call__(self):
-        return self.now
 
 
 @dataclass
@@ -43,16 +36,17 @@ class Message:
 
 @dataclass
 class Scripted:
-    """An upstream that plays the handlers in `script`, then answers like a chat host."""
+    """An upstream that plays the handlers in `script`, then `usual`, or else answers like a chat host."""
 
     url: str = ""
     script: list = field(default_factory=list)
     seen: list = field(default_factory=list)
+    usual: object = None
 
     async def handle(self, request):
         body = await request.content.read()
         self.seen.append(Message(request.headers, body, method=request.method, path=request.raw_path))
-        return await (self.script.pop(0) if self.script else answer({"usage": USAGE}))(request)
+        return await (self.script.pop(0) if self.script else self.usual or answer({"usage": USAGE}))(request)
 
 
 def answer(body, status=200, headers=None):
@@ -125,3 +119,8 @@ def chat(*texts, system=None, model="m", **fields):
 def pool(provider, hosts, extra=""):
     urls = json.dumps([getattr(host, "url", host) for host in hosts])
     return f'[upstreams.{provider}]\nprovider = "{provider}"\nurls = {urls}\n{extra}\n'
+
+
+def words(tokens, seed=0):
+    """Text of about that many tokens, at four bytes each."""
+    return random.Random(seed).randbytes(tokens * 4 // 3 + 1).hex(" ")[: tokens * 4]

@@ -5,7 +5,12 @@ from msgspec import Struct
 from warmlane.core.contract import Format
 from warmlane.core.money import Rates
 
-Kind = Literal["request", "cache_object"]  # inference, or the creation of a rented cache
+Kind = Literal[
+    "request",  # a client's inference
+    "ping",  # ours, to keep an entry alive
+    "cache_object",  # the creation of a rented cache
+    "rent",  # a stretch of its storage
+]
 Result = Literal[
     "ok",
     "error",  # the upstream answered with an error, as a status or inside its stream

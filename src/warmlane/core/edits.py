@@ -1,5 +1,7 @@
 from msgspec import Struct
 
+from warmlane.core.contract import Hint
+
 
 class Edits(Struct, kw_only=True):
     """What changes in a request on its way to one target."""
@@ -7,13 +9,15 @@ class Edits(Struct, kw_only=True):
     # These survive --watch, resends and failures of our own logic, or the request is refused.
     model: str | None = None
     salt: tuple[str, str] | None = None  # the host's field and the tenant's value
+    host: str | None = None  # behind a router; the way to do without it is the router's own target
 
     # These are optional.
     ask_usage: bool = False
+    hint: tuple[Hint, str] | None = None
 
     def optional(self) -> list[str]:
-        return ["ask_usage"] if self.ask_usage else []
+        return [name for name in ("ask_usage", "hint") if getattr(self, name)]
 
     def names(self) -> str:
-        required = [name for name in ("model", "salt") if getattr(self, name)]
+        required = [name for name in ("model", "salt", "host") if getattr(self, name)]
         return ",".join(required + self.optional())

@@ -28,7 +28,13 @@ def next_step(plan: Plan, step: Step, outcome: Outcome, *, edited: bool, own_key
     candidate, status = step.candidate, outcome.error_status
     if edited and status in REFUSED:
         return Step(candidate, "retry", plain=True)
-    following = plan.candidates[next(i for i, c in enumerate(plan.candidates) if c is candidate) + 1 :]
+    following = plan.candidates[plan.candidates.index(candidate) + 1 :]
+    if candidate.target.host and status in REFUSED + NOT_ALLOWED:
+        # The host's own limits or our pin may be the cause, so the router gets the request as it came.
+        unpinned = [
+            c for c in following if c.target.last_resort and c.target.account == candidate.target.account
+        ]
+        return Step(unpinned[0], "failover") if unpinned else None
     if step.reason != "retry":
         # A host may close an idle connection just as we use it, which says nothing of its health.
         if outcome.error == "disconnected" and outcome.duration_s < STALE_CONNECTION_S:

@@ -8,6 +8,7 @@ class Outcome(Struct, kw_only=True):
     """What one call to an upstream came to. It is filled in as the reply arrives."""
 
     started_at: float
+    streamed: bool = False
     result: Result = "abandoned"  # until something else ends it
     status: int | None = None
     error: str | None = None  # a kind of error, never its message
@@ -17,4 +18,5 @@ class Outcome(Struct, kw_only=True):
     duration_s: float = 0
     usage: Usage = field(default_factory=Usage)
     served_model: str | None = None
+    served_by: str | None = None  # the host that a router names
     service_tier: str | None = None

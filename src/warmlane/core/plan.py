@@ -1,15 +1,37 @@
 """The facts that a decision takes, and the plan that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
 
-from warmlane.core.contract import Contract
+from warmlane.core.contract import Amount, Contract, Terms
+from warmlane.core.delivery import Delivery
 from warmlane.core.entries import Entry
+from warmlane.core.money import Rates
 from warmlane.core.prompt import Prompt
+from warmlane.core.speed import Speed
 
-Reason = Literal["only", "pinned", "warm", "shared_prefix", "least_loaded", "failover", "retry"]
+Preference = Literal["cost", "latency"]
+Reason = Literal[
+    "only",
+    "pinned",
+    "warm",
+    "shared_prefix",
+    "least_loaded",
+    "cheapest",
+    "fastest",
+    "spilled",
+    "trial",
+    "failover",
+    "retry",
+]
+
+
+class Policy(Terms, frozen=True, kw_only=True):
+    prefer: Preference = "cost"
+    spill_after_s: Amount = 10  # the wait at our own replicas beyond which a paid host takes over
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -20,6 +42,12 @@ class Target(Struct, frozen=True, kw_only=True):
     account: str  # targets with one account share files, stored responses and signatures
     self_hosted: bool
     contract: Contract
+    rates: Callable[[int, float], Rates | None]  # for a prompt size and a time
+    origin: str = ""
+    max_input: float = inf  # tokens, where a router lists its hosts' limits
+    max_output: float = inf
+    host: str | None = None  # the tag that pins it, behind a router
+    last_resort: bool = False  # a router, left to its own routing
 
 
 class Match(Struct, kw_only=True):
@@ -30,13 +58,17 @@ class Match(Struct, kw_only=True):
     continues: bool = False  # it is the next turn of a conversation, not a new one on a shared prefix
     home: str | None = None  # who served the earlier prompt
     last_at: float = 0
+    hint: int = 0  # the affinity hint that it had
     held: dict[str, list[Entry]] = {}  # live entries along the prompt, by target
 
 
-class Candidate(Struct, gc=False):
+class Candidate(Struct, eq=False, gc=False):
     """A target, with what is known of it now."""
 
     target: Target
+    delivery: Delivery
+    speed: Speed
+    rates: Rates | None = None
     held: Sequence[Entry] = ()
     backlog: float = 0  # prefill work sent there that has no first token yet
     in_flight: int = 0
@@ -47,6 +79,11 @@ class Candidate(Struct, gc=False):
     read: Entry | None = None
     warm_tokens: int = 0
     work: float = 0
+    bill: float = 0  # for the whole conversation, in dollars or seconds
+
+    @property
+    def wait_s(self) -> float:
+        return self.backlog * self.speed.fresh_s if self.target.self_hosted else 0
 
 
 class Plan(Struct, kw_only=True):
@@ -54,5 +91,8 @@ class Plan(Struct, kw_only=True):
     scope: int  # prompts share cache entries only within one scope
     match: Match
     candidates: list[Candidate]  # best first
-    reason: Reason  # why the first
     owner_unknown: bool  # the prompt names state that one of the candidates may hold
+    reason: Reason = "only"  # why the first
+    expected: float = 0  # the price of this request at the cheapest, where prices were compared
+    trial_cost: float = 0
+    hint: int = 0

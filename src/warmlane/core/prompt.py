@@ -34,6 +34,7 @@ class Prompt(Struct, kw_only=True):
     marks: tuple[Mark, ...] = ()  # the client's own
     ttl: str | None = None  # a lifetime that the client set for the whole request
     manual: bool = False  # the client switched automatic caching off
+    output_limit: int | None = None
     refs: tuple[int, ...] = ()  # keys of objects that live on one upstream, the most binding first
 
     @property

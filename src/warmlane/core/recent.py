@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -7,11 +8,11 @@ V = TypeVar("V")
 class Recent(Generic[K, V]):
     """A bounded map that keeps what was used lately. Two generations make a hit one dict look-up."""
 
-    def __init__(self, max_weight: int) -> None:
+    def __init__(self, max_weight: int, items: Iterable[tuple[K, V]] = ()) -> None:
         self._half = max_weight // 2
         self._weight = 0
         self._new: dict[K, tuple[V, int]] = {}
-        self._old: dict[K, tuple[V, int]] = {}
+        self._old = {key: (value, 1) for key, value in items}
 
     def get(self, key: K) -> V | None:
         if found := self._new.get(key):

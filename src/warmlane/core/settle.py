@@ -21,6 +21,7 @@ def attempt_row(
     kind: Kind,
     tenant: str | None,
     provider: str,
+    upstream: str,
     streamed: bool,
 ) -> Attempt:
     usage, candidate = outcome.usage, step.candidate
@@ -38,7 +39,7 @@ def attempt_row(
         model=prompt.model,
         served_model=outcome.served_model,
         provider=provider,
-        upstream=candidate.target.name,
+        upstream=upstream,
         reason=step.reason,
         edits=edits.names(),
         streamed=streamed,

@@ -1,22 +1,17 @@
 """Where each request is sorted: our own pages, inference, or relay."""
 
-import logging
-import traceback
-
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from warmlane.core.errors import InputError
 from warmlane.gateway.call import Call, new_request_id
+from warmlane.gateway.faults import log_fault
 from warmlane.gateway.headers import REQUEST_ID
 from warmlane.gateway.inference import infer
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.relay import relay
 from warmlane.gateway.services import Services
 from warmlane.gateway.websocket import relay_socket
-from warmlane.wire.endpoints import endpoint_of
-
-log = logging.getLogger("warmlane")
 
 MODEL_LISTS = ("/v1/models", "/models", "/v1beta/models")
 
@@ -32,9 +27,7 @@ async def handle(services: Services, http: web.BaseRequest) -> web.StreamRespons
     except (ConnectionError, web.RequestPayloadError):
         refusal = Refusal(400, "incomplete_body", "The request body broke off.")
     except Exception as error:
-        # An exception's message may quote the request, so only its kind and place are logged.
-        place = "".join(traceback.format_tb(error.__traceback__))
-        log.error("request %s failed with %s\n%s", request_id, type(error).__name__, place)
+        log_fault(request_id, error)
         if http.writer.output_size and http.transport:
             http.transport.close()
         refusal = Refusal(500, "internal_error", "The gateway failed; its log has the details.")
@@ -55,8 +48,8 @@ async def _sort(services: Services, http: web.BaseRequest, request_id: str) -> w
         services.guard.check_admin(http)
         return web.Response(body=services.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
     call = Call(services, http, request_id)
-    if http.method == "POST" and (endpoint := endpoint_of(call.path)):
-        return await infer(call, endpoint)
+    if call.endpoint:
+        return await infer(call, call.endpoint)
     if http.headers.get("Upgrade", "").lower() == "websocket":
         return await relay_socket(call)
     if http.method == "GET" and path in MODEL_LISTS and (listing := _configured_models(call)):
@@ -79,4 +72,4 @@ def _configured_models(call: Call) -> web.Response | None:
     ]
     models = [{"name": f"models/{name}"} for name in names]
     listing = {"object": "list", "data": data, "has_more": False}
-    return web.json_response({"models": models} if "x-goog-api-key" in call.http.headers else listing)
+    return web.json_response({"models": models} if call.format == "gemini" else listing)

@@ -8,7 +8,8 @@ from warmlane.gateway import headers
 from warmlane.gateway.routes import Route
 from warmlane.gateway.services import Services
 from warmlane.gateway.upstreams import Upstream, address
-from warmlane.wire.endpoints import model_in, with_model
+from warmlane.state.dispatcher import Caller
+from warmlane.wire.endpoints import endpoint_of, model_in, with_model
 
 
 def new_request_id(now: float) -> str:
@@ -21,6 +22,7 @@ class Call:
 
     tenant: str | None
     allowed: frozenset[str] | None  # the upstreams that the tenant is confined to
+    caller: Caller
     route: Route
     sends_credentials: bool
 
@@ -31,6 +33,10 @@ class Call:
         self.allowed = tenant.upstreams if tenant else None
         path, _, self._query = http.raw_path.partition("?")
         self.provider_route, self.path = services.routes.split(path, http.headers)
+        self.endpoint = endpoint_of(self.path) if http.method == "POST" else None
+        self.format = self.endpoint.wire.name if self.endpoint else headers.format_hinted_by(http.headers)
+        watched = services.config.server.watch or headers.is_subscription(http.headers)
+        self.takes_edits = self.endpoint is not None and self.endpoint.takes_edits and not watched
 
     def choose_route(self, model: str | None) -> None:
         self.route = self.provider_route or self.services.routes.for_model(model)
@@ -53,4 +59,6 @@ class Call:
         return address(upstream, path, query)
 
     def headers_for(self, upstream: Upstream) -> CIMultiDict[str]:
-        return headers.for_upstream(self.http.headers, upstream, with_credentials=self.sends_credentials)
+        return headers.for_upstream(
+            self.http.headers, upstream, self.format, with_credentials=self.sends_credentials
+        )

@@ -9,9 +9,9 @@ from warmlane.core.outcome import Outcome
 from warmlane.gateway import headers
 from warmlane.gateway.bodies import CODINGS, MAX_BODY_BYTES
 from warmlane.gateway.call import Call
-from warmlane.gateway.client import CAUSES, NETWORK_ERRORS, cause_of
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
+from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of
 from warmlane.wire.reply import Reader
 
 MAX_ERROR_BYTES = 2**20

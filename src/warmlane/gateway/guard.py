@@ -13,9 +13,9 @@ from aiohttp import web
 from warmlane.config import Config
 from warmlane.core.errors import InputError
 from warmlane.gateway.headers import GATEWAY_KEY, credentials_of
-from warmlane.gateway.loopback import as_address, is_loopback
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import secret
+from warmlane.net.urls import as_address, is_loopback
 
 COUNTING_PATHS = ("*/messages/count_tokens", "*/responses/input_tokens", "*:countTokens", "/tokenize")
 LISTING_PATHS = ("*/models", "*/models/*", "/api/hello")

@@ -7,6 +7,7 @@ from math import isfinite
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
+from warmlane.core.contract import Format
 from warmlane.gateway.upstreams import Upstream
 
 GATEWAY_KEY = istr("x-warmlane-key")
@@ -30,20 +31,32 @@ def credentials_of(request: web.BaseRequest) -> list[str]:
     return keys
 
 
+def format_hinted_by(headers: Mapping[str, str]) -> Format:
+    """Whose SDK this is, for a path that does not tell."""
+    return (
+        "messages" if "anthropic-version" in headers else "gemini" if "x-goog-api-key" in headers else "chat"
+    )
+
+
 def is_subscription(headers: Mapping[str, str]) -> bool:
     return "chatgpt-account-id" in headers or "sk-ant-oat" in headers.get("Authorization", "")
 
 
 def for_upstream(
-    incoming: CIMultiDictProxy[str], upstream: Upstream, *, with_credentials: bool
+    incoming: CIMultiDictProxy[str], upstream: Upstream, format: Format, *, with_credentials: bool
 ) -> CIMultiDict[str]:
     headers = _end_to_end(incoming)
     for name in _NOT_FOR_UPSTREAMS if with_credentials else _NOT_FOR_UPSTREAMS + _CREDENTIALS:
         headers.popall(name, None)
-    if upstream.key:
-        header = upstream.provider.auth_header
-        headers[header] = f"Bearer {upstream.key}" if header == "authorization" else upstream.key
+    headers.update(own_credentials(upstream, format))
     return headers
+
+
+def own_credentials(upstream: Upstream, format: Format) -> dict[str, str]:
+    if not upstream.key:
+        return {}
+    header = upstream.provider.endpoint(format).auth_header
+    return {header: f"Bearer {upstream.key}" if header == "authorization" else upstream.key}
 
 
 def for_client(incoming: CIMultiDictProxy[str], upstream: Upstream, request_id: str) -> CIMultiDict[str]:

@@ -1,6 +1,7 @@
 import msgspec
 from aiohttp import web
 
+from warmlane.gateway.headers import format_hinted_by
 from warmlane.wire.endpoints import FORMATS, endpoint_of
 
 
@@ -12,12 +13,8 @@ class Refusal(Exception):
         self.status, self.code = status, code
 
     def response(self, request: web.BaseRequest) -> web.Response:
-        if endpoint := endpoint_of(request.path):
-            wire = endpoint.wire
-        elif "anthropic-version" in request.headers:
-            wire = FORMATS["messages"]
-        else:
-            wire = FORMATS["gemini" if "x-goog-api-key" in request.headers else "chat"]
+        endpoint = endpoint_of(request.path)
+        wire = endpoint.wire if endpoint else FORMATS[format_hinted_by(request.headers)]
         message = f"Warmlane: {self}".encode(errors="replace").decode()
         body = msgspec.json.encode(wire.error(self.status, self.code, message))
         return web.Response(status=self.status, body=body, content_type="application/json")

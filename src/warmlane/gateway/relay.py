@@ -12,7 +12,7 @@ from warmlane.gateway.exchange import Exchange
 from warmlane.gateway.upstreams import Upstream
 from warmlane.wire import objects
 from warmlane.wire.document import Document, spliced
-from warmlane.wire.endpoints import FORMATS, model_in
+from warmlane.wire.endpoints import model_in
 from warmlane.wire.reply import ObjectReader
 
 BUFFERED_BYTES = 2**20
@@ -61,10 +61,7 @@ async def candidates(call: Call, document: Document | None) -> list[Upstream]:
     named = model_in(call.path) or (document and document.get("model")) or call.http.query.get("model")
     model = named if isinstance(named, str) else None
     call.choose_route(model)
-    format = FORMATS["chat"].name
-    if "anthropic-version" in call.http.headers or "x-goog-api-key" in call.http.headers:
-        format = "messages" if "anthropic-version" in call.http.headers else "gemini"
-    targets = call.route.targets((model or "")[:200], format, call.allowed)
+    targets = call.route.targets((model or "")[:200], call.format, call.allowed)
     if call.tracks_objects and (keys := objects.named_in(call.path, document.body if document else b"")):
         owner = await services.pins.owner(keys, call.tenant, now)
         targets = tuple(target for target in targets if target.account == owner) or targets

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
+from math import inf
 
-from warmlane.catalog import Catalog, PriceList
+from warmlane.catalog import Catalog
 from warmlane.config import Config, ModelConfig, TargetConfig
 from warmlane.core.contract import Format
 from warmlane.core.errors import InputError
-from warmlane.core.plan import Target
+from warmlane.core.plan import Policy, Target
 from warmlane.gateway import upstreams
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
@@ -17,7 +18,9 @@ MAX_MODEL_NAME = 1024
 
 
 class Route:
-    def __init__(self, models: Mapping[Upstream, str | None]) -> None:
+    def __init__(self, models: Mapping[Upstream, str | None], policy: Policy) -> None:
+        self.policy = policy
+        self.has_router = any(upstream.provider.router for upstream in models)
         self.models = dict(models)  # each upstream's own name for the model, where it differs
         self.upstreams = {upstream.name: upstream for upstream in models}
         providers = {upstream.provider.name for upstream in models}
@@ -35,13 +38,23 @@ class Route:
             raise Refusal(403, "upstream_not_allowed", "Your key may not use any upstream of this request.")
         # Where the catalogue knows of none that speaks the format, the hosts may know better.
         speaking = [upstream for upstream in open_to if format in upstream.provider.formats] or open_to
+        pinned = {upstream.account for upstream in speaking if upstream.host}
         return tuple(
             Target(
                 name=upstream.name,
-                model=self.models[upstream] or model,
+                model=(own_name := self.models[upstream] or model),
                 account=upstream.account,
                 self_hosted=upstream.provider.self_hosted,
-                contract=upstream.provider.contract(self.models[upstream] or model, format),
+                contract=upstream.provider.contract(own_name, format),
+                rates=partial(upstream.prices.rates, own_name, format),
+                origin=upstream.origin,
+                max_input=(
+                    upstream.host and (upstream.host.max_prompt_tokens or upstream.host.context_length)
+                )
+                or inf,
+                max_output=(upstream.host and upstream.host.max_completion_tokens) or inf,
+                host=upstream.host.tag if upstream.host else None,
+                last_resort=upstream.account in pinned and upstream.provider.router and not upstream.host,
             )
             for upstream in speaking
         )
@@ -51,16 +64,12 @@ class Routes:
     def __init__(self, config: Config, catalog: Catalog) -> None:
         groups = {name: upstreams.configured(name, each, catalog) for name, each in config.upstreams.items()}
         self.upstreams = [upstream for group in groups.values() for upstream in group]
-        self.pool = Route(dict.fromkeys(self.upstreams)) if self.upstreams else None
-        self.by_model = {name: _model_route(name, model, groups) for name, model in config.models.items()}
+        self.pool = Route(dict.fromkeys(self.upstreams), config.routing) if self.upstreams else None
+        self.by_model = {
+            name: _model_route(name, model, groups, config.routing) for name, model in config.models.items()
+        }
         self.by_provider = {
-            name: Route(
-                {
-                    upstreams.upstream(
-                        f"/{name}", f"/{name}", provider, provider.url, PriceList(provider)
-                    ): None
-                }
-            )
+            name: Route({upstreams.plain(f"/{name}", provider, provider.url): None}, config.routing)
             for name in catalog.names()
             if (provider := catalog.provider(name)).url
         }
@@ -100,7 +109,7 @@ class Routes:
         raise Refusal(404, "model_not_found", f"{problem} Configured models: {', '.join(self.by_model)}.")
 
 
-def _model_route(name: str, config: ModelConfig, groups: dict[str, list[Upstream]]) -> Route:
+def _model_route(name: str, config: ModelConfig, groups: dict[str, list[Upstream]], usual: Policy) -> Route:
     models: dict[Upstream, str | None] = {}
     for each in config.targets:
         target = TargetConfig(upstream=each) if isinstance(each, str) else each
@@ -110,7 +119,8 @@ def _model_route(name: str, config: ModelConfig, groups: dict[str, list[Upstream
         if groups[target.upstream][0] in models:
             raise InputError(f"models.{name}: the upstream {target.upstream} is listed twice")
         models |= dict.fromkeys(groups[target.upstream], target.model)
-    return Route(models)
+    spill_after_s = usual.spill_after_s if config.spill_after_s is None else config.spill_after_s
+    return Route(models, Policy(prefer=config.prefer or usual.prefer, spill_after_s=spill_after_s))
 
 
 def _is_for_lookalike(rest: str, headers: Mapping[str, str]) -> bool:

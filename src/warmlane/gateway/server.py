@@ -15,13 +15,15 @@ from warmlane.catalog import Catalog, preload_prices
 from warmlane.config import Config
 from warmlane.core.errors import InputError
 from warmlane.gateway.app import handle
-from warmlane.gateway.client import MAX_HEADER_BYTES, open_session
 from warmlane.gateway.guard import Guard
 from warmlane.gateway.metrics import Metrics
 from warmlane.gateway.pins import Pins
+from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
 from warmlane.gateway.services import Services
 from warmlane.ledger import Ledger
+from warmlane.ledger.seeds import load_seeds
+from warmlane.net.client import MAX_HEADER_BYTES, open_session
 from warmlane.state.dispatcher import Dispatcher
 
 log = logging.getLogger("warmlane")
@@ -49,6 +51,7 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
         stack.callback(ledger.close)
         dispatcher = _restored(ledger)
         stack.callback(_save, dispatcher, ledger)
+        session = await stack.enter_async_context(open_session(config.server.timeout_s))
         services = Services(
             config=config,
             clock=clock,
@@ -58,7 +61,8 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
             pins=Pins(ledger),
             ledger=ledger,
             metrics=Metrics(dispatcher, ledger, clock),
-            session=await stack.enter_async_context(open_session(config.server.timeout_s)),
+            routers=Routers(session),
+            session=session,
             secret=ledger.secret(),
         )
         runner = await _listen(services)
@@ -92,7 +96,7 @@ async def _listen(services: Services) -> web.ServerRunner:
 
 def _restored(ledger: Ledger) -> Dispatcher:
     try:
-        return Dispatcher(ledger.load(SNAPSHOT))
+        return Dispatcher(ledger.load(SNAPSHOT), load_seeds(ledger))
     except msgspec.DecodeError:
         log.warning("the saved routing state cannot be read, so routing starts cold")
         return Dispatcher()

@@ -8,6 +8,7 @@ from warmlane.core.attempt import Attempt
 from warmlane.gateway.guard import Guard
 from warmlane.gateway.metrics import Metrics
 from warmlane.gateway.pins import Pins
+from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
 from warmlane.ledger import Ledger
 from warmlane.state.dispatcher import Dispatcher
@@ -23,6 +24,7 @@ class Services:
     routes: Routes
     dispatcher: Dispatcher
     pins: Pins
+    routers: Routers
     ledger: Ledger
     metrics: Metrics
     session: ClientSession

@@ -2,24 +2,22 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
 from warmlane.catalog import Catalog, PriceList, Provider
+from warmlane.catalog.router_hosts import RouterHost, RouterPrices
 from warmlane.config import UpstreamConfig, checked_url
 from warmlane.core.contract import Format
 from warmlane.core.errors import InputError
 from warmlane.core.money import Rates
 from warmlane.core.outcome import Outcome
-from warmlane.gateway.loopback import is_loopback
+from warmlane.net.client import proxy_for
+from warmlane.net.urls import joined
 from warmlane.wire.endpoints import endpoint_of
-
-_VERSION = re.compile(r"/v\d+[a-z]*\d*(?=/|$)")
-_UNDER_VERSION = ("/models", "/embeddings", "/files", "/responses", "/messages")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,10 +27,13 @@ class Upstream:
     provider: Provider
     origin: str
     base_path: str
-    key: str | None
     account: str
-    prices: PriceList
+    prices: PriceList | RouterPrices
     proxy: URL | None
+    key: str | None = None
+    at_own_url: bool = False  # then each format has the path that the catalogue gives it
+    quantizations: tuple[str, ...] = ()
+    host: RouterHost | None = None  # where this is one host behind a router
 
     def __repr__(self) -> str:
         return f"Upstream({self.name})"
@@ -67,31 +68,29 @@ def configured(group: str, config: UpstreamConfig, catalog: Catalog) -> list[Ups
     key = secret(config.api_key_env, f"{where}.api_key_env") if config.api_key_env else None
     prices = PriceList(provider, config.prices)
     return [
-        upstream(name, group, provider, url, prices, key=key, account=config.account)
+        replace(
+            plain(name, provider, url),
+            group=group,
+            key=key,
+            account=config.account or name,
+            prices=prices,
+            quantizations=tuple(each.lower() for each in config.quantizations),
+            at_own_url=not (config.url or config.urls),
+        )
         for name, url in zip(names, urls, strict=True)
     ]
 
 
-def upstream(
-    name: str,
-    group: str,
-    provider: Provider,
-    url: str,
-    prices: PriceList,
-    *,
-    key: str | None = None,
-    account: str | None = None,
-) -> Upstream:
+def plain(name: str, provider: Provider, url: str) -> Upstream:
     parts = urlsplit(url)
     return Upstream(
         name=name,
-        group=group,
+        group=name,
         provider=provider,
         origin=f"{parts.scheme}://{parts.netloc}",
         base_path=parts.path.rstrip("/"),
-        key=key,
-        account=account or name,
-        prices=prices,
+        account=name,
+        prices=PriceList(provider),
         proxy=proxy_for(url),
     )
 
@@ -107,33 +106,10 @@ def secret(variable: str, where: str) -> str:
     return value
 
 
-def proxy_for(url: str) -> URL | None:
-    """Looked up once: aiohttp's own look-up costs two thread hops a request, and reads ~/.netrc too."""
-    parts, proxies = urlsplit(url), getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(parts.netloc) or (is_loopback(parts.hostname or "") and _is_remote(proxy)):
-        return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
-
-
-def _is_remote(proxy: str) -> bool:
-    """A proxy on another machine cannot reach our loopback."""
-    return not is_loopback(urlsplit(proxy if "://" in proxy else f"//{proxy}").hostname or "")
-
-
 @lru_cache(maxsize=4096)
 def address(upstream: Upstream, path: str, query: str) -> URL:
-    url = upstream.origin + joined(upstream.base_path, path)
+    base = upstream.base_path
+    if upstream.at_own_url and (endpoint := endpoint_of(path.removesuffix("/count_tokens"))):
+        base = upstream.provider.endpoint(endpoint.wire.name).api_path
+    url = upstream.origin + joined(base, path)
     return URL(f"{url}?{query}" if query else url, encoded=True)
-
-
-def joined(base: str, path: str) -> str:
-    """A client's path under an upstream's. Either may hold the API's version, or both, or neither."""
-    if not base or path.startswith(base + "/"):
-        return path
-    root, versioned = base.removesuffix("/v1"), _VERSION.match(path)
-    if root and path.startswith(root + "/"):
-        return path
-    if root != base and (versioned or not (endpoint_of(path) or path.startswith(_UNDER_VERSION))):
-        return root + path  # engines keep /tokenize here
-    return base + path[versioned.end() :] if versioned and _VERSION.search(base) else base + path

@@ -8,9 +8,9 @@ from aiohttp import ClientWebSocketResponse, WSMsgType, web
 from warmlane.gateway import headers
 from warmlane.gateway.bodies import MAX_BODY_BYTES
 from warmlane.gateway.call import Call
-from warmlane.gateway.client import CAUSES, NETWORK_ERRORS, cause_of
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.relay import candidates
+from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of
 
 Socket = web.WebSocketResponse | ClientWebSocketResponse
 

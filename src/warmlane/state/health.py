@@ -49,7 +49,9 @@ class Health:
         elif is_transient(status) or (status in NOT_ALLOWED and not stateful):
             self._back_off(lane, now, grace=ERRORS_BEFORE_REST - 1)
         elif status == 404 and not stateful:
-            self._rest(lane, 0, now + UNKNOWN_MODEL_S)
+            # A router's host may be barred for good by the account's policies.
+            failures = (self._down.get(lane) or (0, 0))[0] if target.host else 0
+            self._rest(lane, failures + 1, now + UNKNOWN_MODEL_S * 2 ** min(failures, 6))
 
     def unreachable(self, name: str, now: float, grace: int = 0) -> None:
         self._back_off(name, now, grace)

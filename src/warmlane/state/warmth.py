@@ -24,7 +24,8 @@ class Run(Struct, array_like=True, gc=False):
     held: dict[str, list[Entry]]
     home: str  # who served the prompt that ends here
     last_at: float
-    forked_at: int = 0  # the depth of the latest fork
+    hint: int = 0
+    forks: tuple[int, ...] = ()  # depths at which prompts have parted: the first few, and the latest
 
 
 Path = list[tuple[int, Run, int, int]]  # key, run, and the depths at which the prompt enters and leaves it
@@ -48,17 +49,21 @@ class Warmth:
         _, run, start, depth = path[-1]
         extends = depth == start + len(run.digests) // DIGEST_BYTES
         # A client may rewrite its last turn. But where prompts fork again and again, they share examples.
-        rewritten = depth > prompt.opening and depth != run.forked_at
+        turned = depth > prompt.opening or prompt.format == "completions"  # whose turns we cannot see
+        rewritten = turned and depth not in run.forks
         return Match(
             depth=depth,
             extends=extends,
             continues=extends or rewritten or depth == prompt.depth,
             home=run.home,
             last_at=run.last_at,
+            hint=run.hint,
             held=held,
         )
 
-    def record(self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float) -> None:
+    def record(
+        self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float, hint: int = 0
+    ) -> None:
         if not prompt.digests:
             return
         path = self._walk(scope, prompt.digests)
@@ -69,7 +74,7 @@ class Warmth:
         if depth < prompt.depth:
             self._extend(scope, prompt.digests, run, start, depth)
             path[-1] = (key, run, start, prompt.depth)
-        run.home, run.last_at = target, now
+        run.home, run.last_at, run.hint = target, now, hint
         # Parents are touched last, so that they outlive their children.
         for key, run, start, depth in reversed(path):
             if new := [entry for entry in _within(entries, depth) if entry.depth > start]:
@@ -96,12 +101,13 @@ class Warmth:
         if tail := run.digests[offset - start * DIGEST_BYTES :]:
             deeper = {name: [e for e in entries if e.depth > depth] for name, entries in run.held.items()}
             key = xxh3_64_intdigest(digests[:offset] + tail[:DIGEST_BYTES], scope)
-            forked_at = run.forked_at if run.forked_at > depth else 0
+            forks = tuple(fork for fork in run.forks if fork > depth)
             self._add(
-                key, Run(tail, {n: e for n, e in deeper.items() if e}, run.home, run.last_at, forked_at)
+                key,
+                Run(tail, {n: e for n, e in deeper.items() if e}, run.home, run.last_at, run.hint, forks),
             )
             run.held = {name: kept for name, entries in run.held.items() if (kept := _within(entries, depth))}
-            run.forked_at = depth
+            run.forks = (*[fork for fork in run.forks if fork < depth][:3], depth)
         self.size_bytes += len(digests) - offset - len(tail)
         run.digests = digests[start * DIGEST_BYTES :]
 

@@ -14,7 +14,7 @@ from warmlane.core.prompt import Mark, Prompt
 from warmlane.wire import objects
 from warmlane.wire.document import Document
 from warmlane.wire.history import History, HistoryReader
-from warmlane.wire.pieces import Piece, Pieces, canonical, ttl_of
+from warmlane.wire.pieces import Piece, Pieces, as_list, canonical, ttl_of
 
 SALT_FIELDS = ("cache_salt", "extra_key", "user_id", "prompt_cache_isolation_key")
 MAX_REFS = 8
@@ -59,6 +59,7 @@ class WireFormat(ABC):
         prompt.salt = digest_of(document, SALT_FIELDS)
         prompt.settings = digest_of(document, self.settings)
         prompt.cache_key = digest_of(document, ("prompt_cache_key",))
+        prompt.output_limit = self.output_limit(document)
         self._read_cache_options(document, prompt)
         for name in self.object_fields:
             named = document.get(name)
@@ -68,6 +69,12 @@ class WireFormat(ABC):
 
     def head(self, document: Document) -> list[Piece]:
         return [cut(raw) for name, cut in self.preamble.items() if (raw := document.fields.get(name))]
+
+    def output_limit(self, document: Document) -> int | None:
+        for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
+            if name in document.fields and (limit := whole_number(document.get(name))) is not None:
+                return limit
+        return None
 
     def _read_cache_options(self, document: Document, prompt: Prompt) -> None:
         if isinstance(options := document.get("prompt_cache_options"), dict):
@@ -134,6 +141,18 @@ def first_number(counts: object, *paths: tuple[str, ...]) -> int | None:
         if (number := whole_number(counts, *path)) is not None:
             return number
     return None
+
+
+def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
+    """Who and what served, as replies in OpenAI's and Anthropic's formats name them."""
+    outcome.served_model = label(reply.get("model")) or outcome.served_model
+    outcome.service_tier = label(reply.get("service_tier")) or outcome.service_tier
+    outcome.served_by = label(reply.get("provider")) or outcome.served_by
+    if isinstance(metadata := reply.get("openrouter_metadata"), dict):
+        endpoints = metadata.get("endpoints")
+        for each in as_list(endpoints.get("available")) if isinstance(endpoints, dict) else ():
+            if isinstance(each, dict) and each.get("selected"):
+                outcome.served_by = label(each.get("provider"))
 
 
 def label(value: object) -> str | None:

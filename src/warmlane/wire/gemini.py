@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from warmlane.wire import objects
+from warmlane.wire.document import Document
 from warmlane.wire.format import Tally, WireFormat, label, whole_number
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.pieces import Cutter, Pieces, as_list, cut_tools
@@ -54,6 +55,9 @@ class Gemini(WireFormat):
     settings = (*object_fields, "toolConfig", "tool_config")
     notable = re.compile(rb'"(?:usageMetadata|error|thoughtSignature)"')
     token = re.compile(rb'"parts"')
+
+    def output_limit(self, document: Document) -> int | None:
+        return whole_number(document.get("generationConfig"), "maxOutputTokens")
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         if isinstance(counts := event.get("usageMetadata"), dict):

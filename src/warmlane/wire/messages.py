@@ -9,7 +9,7 @@ from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN
 from warmlane.wire import objects
 from warmlane.wire.chat import ROLES
 from warmlane.wire.document import Document
-from warmlane.wire.format import Tally, WireFormat, digest_of, label, whole_number
+from warmlane.wire.format import Tally, WireFormat, digest_of, label, note_names, whole_number
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import stated_usd
 from warmlane.wire.pieces import Cutter, Piece, Pieces, as_list, cut_tools
@@ -91,7 +91,7 @@ class Messages(WireFormat):
         message = event.get("message", event)
         if not isinstance(message, dict):
             return
-        tally.outcome.served_model = label(message.get("model")) or tally.outcome.served_model
+        note_names(tally.outcome, message)
         if isinstance(usage := message.get("usage"), dict):
             # `message_delta` holds running totals, and nulls for what has not changed.
             tally.counts.update({name: value for name, value in usage.items() if value is not None})

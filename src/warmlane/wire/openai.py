@@ -3,7 +3,7 @@
 from typing import Any
 
 from warmlane.core.prompt import BLOCK, MARKABLE
-from warmlane.wire.format import Tally, WireFormat, first_number, label, whole_number
+from warmlane.wire.format import Tally, WireFormat, first_number, note_names, whole_number
 from warmlane.wire.pieces import Cutter, as_list
 
 TEXT_PARTS = ("text", "input_text", "output_text")
@@ -14,9 +14,7 @@ TICKS_PER_USD = 1e10
 
 class OpenAIFormat(WireFormat):
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
-        outcome = tally.outcome
-        outcome.served_model = label(event.get("model")) or outcome.served_model
-        outcome.service_tier = label(event.get("service_tier")) or outcome.service_tier
+        note_names(tally.outcome, event)
         if isinstance(usage := event.get("usage"), dict):
             tally.counts.update(usage)
 

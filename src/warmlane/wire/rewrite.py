@@ -5,6 +5,7 @@ from msgspec.json import encode
 from warmlane.core.edits import Edits
 from warmlane.wire.document import spliced
 from warmlane.wire.format import Request
+from warmlane.wire.router import pinning
 from warmlane.wire.unasked_usage import asking_for_usage
 
 
@@ -14,6 +15,10 @@ def rewritten(request: Request, edits: Edits) -> bytes:
         members["model"] = encode(edits.model)
     if edits.salt:
         members[edits.salt[0]] = encode(edits.salt[1])
+    if edits.host:
+        members |= pinning(document, edits.host)
+    if edits.hint and (field := edits.hint[0].field):
+        members[field] = encode(edits.hint[1])
     if edits.ask_usage:
         members |= asking_for_usage(document)
     return spliced(document.body, document.put(members)) if members else document.body

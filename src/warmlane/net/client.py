@@ -1,9 +1,14 @@
 """The connection pool toward upstreams."""
 
 import ssl
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import ClientConnectorError, ClientSSLError, ConnectionTimeoutError
+from yarl import URL
+
+from warmlane.net.urls import is_loopback
 
 CONNECT_TIMEOUT_S = 10
 MAX_HEADER_BYTES = 64 * 1024
@@ -43,3 +48,17 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "timeout"
     return "garbled" if isinstance(error, aiohttp.ClientResponseError) else "disconnected"
+
+
+def proxy_for(url: str) -> URL | None:
+    """Looked up once: aiohttp's own look-up costs two thread hops a request, and reads ~/.netrc too."""
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.netloc) or (is_loopback(parts.hostname or "") and _is_remote(proxy)):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _is_remote(proxy: str) -> bool:
+    """A proxy on another machine cannot reach our loopback."""
+    return not is_loopback(urlsplit(proxy if "://" in proxy else f"//{proxy}").hostname or "")

@@ -1,0 +1,66 @@
+"""What requests for one model are like, which says what is still to come after this one."""
+
+from msgspec import Struct
+
+from warmlane.core.plan import Match
+from warmlane.core.prompt import Prompt
+from warmlane.core.usage import Usage
+
+MEMORY = 500  # requests
+MAX_LOOK_AHEAD = 20
+USUAL_OUTPUT_TOKENS = 300
+
+
+class Mean(Struct, gc=False):
+    total: float = 0
+    weight: float = 0
+
+    def add(self, total: float, weight: float = 1) -> None:
+        self.total += total - self.total / MEMORY
+        self.weight += weight - self.weight / MEMORY
+
+    def value(self, prior: float, prior_weight: float) -> float:
+        return (self.total + prior * prior_weight) / (self.weight + prior_weight)
+
+
+class Traffic(Struct):
+    warm: Mean
+    continuing: Mean
+    tokens: Mean  # the hosts' count over our estimate
+    outputs: dict[int, Mean]  # by the size of the prompt
+    credit: float = 0  # what may still be spent on giving doubted hosts another try
+
+    @classmethod
+    def new(cls) -> "Traffic":
+        return cls(Mean(), Mean(), Mean(), {})
+
+    def warm_share(self) -> float:
+        return self.warm.value(0.5, 2000)
+
+    def look_ahead(self) -> float:
+        """Requests still to come in a conversation: each keeps `warm_share` of the one before."""
+        share = self.warm_share()
+        return min(MAX_LOOK_AHEAD, share / (1 - share))
+
+    def continuing_share(self) -> float:
+        return self.continuing.value(0.8, 10)
+
+    def token_scale(self) -> float:
+        return self.tokens.value(1, 100)
+
+    def output_tokens(self, prompt: Prompt) -> float:
+        alike = self.outputs.get(_size_class(prompt))
+        usual = alike.value(USUAL_OUTPUT_TOKENS, 0.01) if alike else USUAL_OUTPUT_TOKENS
+        return min(usual, prompt.output_limit or usual)
+
+    def observe(self, prompt: Prompt, match: Match, warm_tokens: int, usage: Usage) -> None:
+        self.warm.add(warm_tokens, prompt.tokens)
+        self.continuing.add(match.continues)
+        if usage.input_tokens and not prompt.refs:
+            self.tokens.add(usage.input_tokens, prompt.tokens)
+        if usage.output_tokens is not None:
+            self.outputs.setdefault(_size_class(prompt), Mean()).add(usage.output_tokens)
+
+
+def _size_class(prompt: Prompt) -> int:
+    return prompt.tokens.bit_length() // 2

@@ -1,0 +1,1 @@
+"""Reaching upstreams: addresses, proxies and the connection pool."""
