@@ -1,0 +1,1 @@
+"""What a gateway costs to run: CPU a request and a streamed chunk, memory, and time to start."""
