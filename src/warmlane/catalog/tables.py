@@ -52,7 +52,7 @@ def parse(value: object, kind: type[T], path: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        problem, _, where = str(error).partition(" - at `$")
+        problem, _, where = str(error).replace("`key` in `$", "`$").partition(" - at `$")
         path += where.removesuffix("`")
         if unknown := _UNKNOWN_KEY.fullmatch(problem):
             raise InputError(f"{path}.{unknown[1]}: unknown key") from None
