@@ -1,0 +1,1 @@
+"""The kinds of cache. Nothing here does I/O or reads a clock."""
