@@ -44,14 +44,18 @@ def connect(url):
 
 
 @contextmanager
-def warmlane(urls):
-    with processes.serve(*processes.upstream_flags("llamacpp", urls)) as gateway:
+def warmlane():
+    with (
+        llamacpp.replicas(SERVERS) as urls,
+        processes.serve(*processes.upstream_flags("llamacpp", urls)) as gateway,
+    ):
         yield cycle([connect(gateway.url)])
 
 
 @contextmanager
-def round_robin(urls):
-    yield cycle([connect(url) for url in urls])
+def round_robin():
+    with llamacpp.replicas(SERVERS) as urls:
+        yield cycle([connect(url) for url in urls])
 
 
 def ask(client, messages):
@@ -76,17 +80,21 @@ def ask(client, messages):
     )
 
 
-def converse(clients, count, turns, seed):
+def converse(policies, count, turns, seed):
+    """Each policy's conversations. Policies alternate request by request, so other load slows them alike."""
     order = random.Random(seed)
-    histories = [[{"role": "system", "content": text("system", SYSTEM_TOKENS)}] for _ in range(count)]
-    conversations = [[] for _ in range(count)]
+    system = {"role": "system", "content": text("system", SYSTEM_TOKENS)}
+    histories = {name: [[system] for _ in range(count)] for name in policies}
+    conversations = {name: [[] for _ in range(count)] for name in policies}
     for number in range(turns):
         for index in order.sample(range(count), count):
             question = text(f"{seed} {index} {number}", LATER_TOKENS if number else OPENING_TOKENS)
-            histories[index].append({"role": "user", "content": question})
-            turn = ask(next(clients), histories[index])
-            histories[index].append({"role": "assistant", "content": turn.text})
-            conversations[index].append(turn)
+            for name, clients in policies.items():
+                history = histories[name][index]
+                history.append({"role": "user", "content": question})
+                turn = ask(next(clients), history)
+                history.append({"role": "assistant", "content": turn.text})
+                conversations[name][index].append(turn)
     return conversations
 
 
@@ -140,11 +148,10 @@ def main():
         parser.error("--conversations and --turns must be at least 2")
     if reason := llamacpp.why_unavailable():
         parser.error(reason)
-    results = {}
-    for policy in (round_robin, warmlane):
-        with llamacpp.replicas(SERVERS) as urls, policy(urls) as clients:
-            conversations = converse(clients, options.conversations, options.turns, options.seed)
-        results[policy.__name__] = summarize(conversations)
+    with round_robin() as direct, warmlane() as routed:
+        policies = {"round_robin": direct, "warmlane": routed}
+        conversations = converse(policies, options.conversations, options.turns, options.seed)
+    results = {name: summarize(conversations[name]) for name in policies}
     if options.json:
         print(json.dumps(results, indent=2))
     else:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+import time
 import uuid
 from contextlib import contextmanager
 
@@ -52,9 +53,10 @@ class Upstream:
                 )
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             await response.prepare(request)
-            for event in format.stream(reply):
+            started = time.monotonic()
+            for number, event in enumerate(format.stream(reply)):
+                await asyncio.sleep(started + number * CHUNK_GAP_S - time.monotonic())
                 await response.write(event)
-                await asyncio.sleep(CHUNK_GAP_S)
             return response
 
         return handle

@@ -12,7 +12,8 @@ from benchmarks.harness.formats import FORMATS
 from benchmarks.overhead import meter
 from benchmarks.overhead.cases import STREAM, Case
 
-SLOW = "litellm"  # gets the light load, and streams in the first repeat only
+SLOW = "litellm"  # gets the light load
+STREAM_ONCE = ("vllm-router", "litellm")  # streams take long, and no target depends on theirs
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Repeat:
             print(f"repeat {self.number + 1}: {case.size} {case.variant}", file=sys.stderr)
             load = cache(lambda case, light: case.load(self.number, scale=self.options.scale, light=light))
             for name in names[first:] + names[:first]:
-                if name == SLOW and case.size == STREAM and self.number:
+                if name in STREAM_ONCE and case.size == STREAM and self.number:
                     continue
                 await self.measure(name, case, load(case, name == SLOW))
                 # A peer's chat figure stands in for a case that it cannot serve.

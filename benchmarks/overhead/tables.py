@@ -12,7 +12,7 @@ from benchmarks.overhead.results import MAX_RSS_MB, MAX_START_S, TARGETS
 VERDICTS = {True: " [green]pass[/]", False: " [red]MISS[/]", None: ""}
 LEGEND = (
     "Medians. Ratios are Warmlane's CPU over the peer's; * is over that peer's plain chat figure.\n"
-    "LiteLLM gets a lighter load: fewer requests, and 16 streams (not 64) in one repeat only."
+    "LiteLLM gets a lighter load: fewer requests, 16 streams. It and vllm-router stream in one repeat only."
 )
 
 
