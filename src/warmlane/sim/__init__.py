@@ -17,6 +17,9 @@ Without JSON or sockets, for long traces:
     prompt = Prompt.of(block_ids, 64, marks=[Mark(len(block_ids) - 1, "1h")])
     result = host.run(prompt, now=12.5, output=200)     # usage, cost_usd, first_byte_s
 
+Ids must differ between accounts and models. Each block is one look-back position, unless `stops` names
+the blocks that end a content block.
+
 Behind a router:
 
     router = Router(models={"qwen/qwen3-32b": [Endpoint(presets.reseller(), "alpha/fp8", "Alpha")]})

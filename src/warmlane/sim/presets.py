@@ -179,7 +179,7 @@ def gemini(model: str = "gemini-2.5-flash", **changes: Any) -> Host:
         model,
         formats=("gemini",),
         prices=Prices(base, output, read=0.05 if fourth else 0.1, rent=rent),
-        block=1024,
+        block=2048,  # undocumented; recorded repeats miss about a sixth of their prompt
         minimum=_by_model(model, {"gemini-2": 2048}, 4096),
         lifetime_s=300,
         holdback=2050 if fourth else 0,
