@@ -1,5 +1,6 @@
 """One row an attempt, and the little state that must outlive a restart."""
 
 from warmlane.ledger.ledger import Ledger
+from warmlane.ledger.report import Report, Selection, Totals, read_report
 
-__all__ = ["Ledger"]
+__all__ = ["Ledger", "Report", "Selection", "Totals", "read_report"]

@@ -34,6 +34,7 @@ def _count(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
 
 
 _row = attempts.c
+_request = _row.kind == "request"
 _has_usage = _row.input_tokens.is_not(None)
 _cost = func.coalesce(_row.billed_nano_usd, _row.computed_nano_usd)
 _read, _input = _row.cache_read_tokens, _row.input_tokens
@@ -41,18 +42,19 @@ _read, _input = _row.cache_read_tokens, _row.input_tokens
 # The one definition of each sum. SQL's sum() skips nulls, and is null if there is nothing else.
 MEASURES: dict[str, ColumnElement[Any]] = {
     "attempts": func.count(),
-    "requests": _count(_row.final, _row.kind == "request"),
+    "requests": _count(_row.final, _request),
     "errors": _count((_row.result == "error") | (_row.result == "failed")),
     "partial_attempts": _count((_row.result == "cut") | (_row.result == "abandoned")),
-    "no_usage_attempts": _count(~_has_usage, _row.result == "ok"),
+    "no_usage_attempts": _count(~_has_usage, _row.result == "ok", _request),
     "unpriced_attempts": _count(_has_usage, _cost.is_(None)),
-    "unreported_cache_attempts": _count(_has_usage, _read.is_(None), _row.kind == "request"),
+    "unreported_cache_attempts": _count(_has_usage, _read.is_(None), _request),
     "input_tokens": func.sum(_input),
     "cache_read_tokens": func.sum(_read),
     "cache_write_tokens": func.sum(_row.cache_write_tokens),
     "output_tokens": func.sum(_row.output_tokens),
-    "hit_tokens": func.sum(case((_read <= _input, _read), (_read > _input, _input))),
-    "hit_or_miss_tokens": func.sum(_input).filter(_read.is_not(None)),
+    # Our own keep-alive pings nearly always hit, and would flatter the hit rate.
+    "hit_tokens": func.sum(case((_read <= _input, _read), (_read > _input, _input))).filter(_request),
+    "hit_or_miss_tokens": func.sum(_input).filter(_read.is_not(None), _request),
     "billed_nano_usd": func.sum(_row.billed_nano_usd),
     "computed_nano_usd": func.sum(_row.computed_nano_usd).filter(_row.billed_nano_usd.is_(None)),
     "no_cache_nano_usd": func.sum(_row.no_cache_nano_usd),

@@ -19,6 +19,11 @@ def placeholder(dialect: Dialect) -> str:
     return "?" if dialect.paramstyle == "qmark" else "%s"
 
 
+def storable_text(text: str, length: int | None) -> str:
+    """Lone surrogates, which JSON allows and UTF-8 does not, are escaped."""
+    return text.encode(errors="backslashreplace").decode()[:length]
+
+
 class Inserter:
     """Inserts tuples, many to a statement: sqlite3 gives up the GIL, and waits for it, at every step."""
 
@@ -76,7 +81,7 @@ def _storable(column: Column[Any]) -> Any:
 def _mended(column: Column[Any], value: object) -> object:
     """Text is escaped and clipped. Any other value that does not fit is unknown, or failing that zero."""
     if isinstance(value, str) and isinstance(column.type, String):
-        return value.encode(errors="backslashreplace").decode()[: column.type.length]
+        return storable_text(value, column.type.length)
     try:
         return convert(value, _storable(column))
     except (ValidationError, ValueError):

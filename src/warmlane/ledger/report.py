@@ -1,0 +1,149 @@
+"""Hit rate, spend and savings over a selection of attempts."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import (
+    CTE,
+    BigInteger,
+    ColumnElement,
+    CompoundSelect,
+    Select,
+    Text,
+    cast,
+    func,
+    literal,
+    select,
+    union_all,
+)
+
+from warmlane.core.errors import InputError
+from warmlane.core.money import NANO_PER_USD
+from warmlane.ledger import database, rollups
+from warmlane.ledger.rows import storable_text
+from warmlane.ledger.schema import Name, Seconds
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    """Attempts that started at or after `since` and before `until` (Unix times), with these exact names."""
+
+    since: float | None = None
+    until: float | None = None
+    tenant: str | None = None
+    model: str | None = None
+    upstream: str | None = None
+
+
+class Totals(Struct, frozen=True, kw_only=True):
+    """A sum covers the attempts where its value is known, and is None if it is known for none."""
+
+    requests: int
+    attempts: int
+    errors: int
+    input_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    output_tokens: int | None
+    hit_rate: float | None
+    cost_usd: float | None
+    billed_usd: float | None
+    computed_usd: float | None  # only of attempts with no billed figure
+    no_cache_cost_usd: float | None
+    net_savings_usd: float | None
+    unpriced_attempts: int
+    unreported_cache_attempts: int
+    no_usage_attempts: int
+    partial_attempts: int
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """Days are in order of time; the other breakdowns have the greatest spend first."""
+
+    ledger: str
+    totals: Totals
+    by_model: dict[str, Totals]
+    by_upstream: dict[str, Totals]
+    by_day: dict[str, Totals]
+    by_tenant: dict[str | None, Totals]  # empty where there are no tenants
+
+
+def read_report(location: str | None, selection: Selection) -> Report:
+    """Only the default ledger may be missing: that is a new user, where any other is a typing slip."""
+    path = database.locate(location)
+    groups: dict[str, dict[Any, Totals]] = defaultdict(dict)
+    with database.reading(path) as connection:
+        if connection is None and location and not path.exists():
+            raise InputError(f"there is no ledger at {path}; give the path that `warmlane serve` uses")
+        if connection is not None and (query := _query(selection)) is not None:
+            for sums in connection.execute(query).mappings():
+                if sums["attempts"]:
+                    groups[sums["dimension"]][sums["name"]] = _totals(sums)
+    tenants = _dearest_first(groups["tenant"])
+    return Report(
+        ledger=str(path),
+        totals=groups["total"].get("") or _totals(dict.fromkeys(rollups.MEASURES, 0)),
+        by_model=_dearest_first(groups["model"]),
+        by_upstream=_dearest_first(groups["upstream"]),
+        by_day=dict(sorted((_date(int(day)), totals) for day, totals in groups["day"].items())),
+        by_tenant={name or None: totals for name, totals in tenants.items()} if any(tenants) else {},
+    )
+
+
+def _query(selection: Selection) -> CompoundSelect[Any] | None:
+    """One statement for every breakdown, so that they agree while a gateway writes."""
+    until = Seconds.MAX + 1 if selection.until is None else selection.until
+    parts = rollups.between(selection.since or 0, until)
+    if not parts:
+        return None
+    for dimension in rollups.DIMENSIONS:
+        if (name := getattr(selection, dimension)) is not None:
+            stored = storable_text(name, Name.length)
+            parts = [part.where(part.selected_columns[dimension] == stored) for part in parts]
+    chosen = union_all(*parts).cte("chosen")
+    # Each pass over many rows costs a sort, so four breakdowns come from two passes.
+    day = (chosen.c.start // rollups.DAY).label("day")
+    days = select(day, *_sums(chosen)).group_by(day).cte("days")
+    names = chosen.c[rollups.DIMENSIONS]
+    named = select(*names, *_sums(chosen)).group_by(*names).cte("named")
+    return union_all(
+        _breakdown("total", literal(""), named),
+        _breakdown("day", cast(days.c.day, Text), days).group_by(days.c.day),
+        *(_breakdown(each, named.c[each], named).group_by(named.c[each]) for each in rollups.DIMENSIONS),
+    )
+
+
+def _breakdown(dimension: str, name: ColumnElement[str], source: CTE) -> Select[*tuple[Any, ...]]:
+    return select(literal(dimension).label("dimension"), name.label("name"), *_sums(source))
+
+
+def _sums(source: CTE) -> list[ColumnElement[int]]:
+    return [cast(func.sum(source.c[name]), BigInteger).label(name) for name in rollups.MEASURES]
+
+
+def _totals(sums: Mapping[Any, Any]) -> Totals:
+    billed, computed = sums["billed_nano_usd"], sums["computed_nano_usd"]
+    return Totals(
+        **{name: sums[name] for name in Totals.__struct_fields__ if name in rollups.MEASURES},
+        hit_rate=sums["hit_tokens"] / sums["hit_or_miss_tokens"] if sums["hit_or_miss_tokens"] else None,
+        cost_usd=_usd(computed if billed is None else billed + (computed or 0)),
+        billed_usd=_usd(billed),
+        computed_usd=_usd(computed),
+        no_cache_cost_usd=_usd(sums["no_cache_nano_usd"]),
+        net_savings_usd=_usd(sums["saved_nano_usd"]),
+    )
+
+
+def _usd(nano_usd: int | None) -> float | None:
+    return None if nano_usd is None else nano_usd / NANO_PER_USD
+
+
+def _date(day: int) -> str:
+    return datetime.fromtimestamp(day * rollups.DAY, UTC).date().isoformat()
+
+
+def _dearest_first(groups: dict[str, Totals]) -> dict[str, Totals]:
+    names = sorted(groups, key=lambda name: (-(groups[name].cost_usd or 0), -groups[name].attempts, name))
+    return {name: groups[name] for name in names}
