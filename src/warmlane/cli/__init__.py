@@ -2,7 +2,9 @@
 
 import typer
 
+from warmlane.cli.audit import audit
 from warmlane.cli.common import command
+from warmlane.cli.plan import plan
 from warmlane.cli.report import report
 from warmlane.cli.serve import serve
 
@@ -14,5 +16,6 @@ def main() -> None:
     """A cache-aware LLM gateway: keeps each prompt on its warm cache and shows what that saves."""
 
 
-for each in (serve, report):
+for each in (serve, report, audit):
     app.command()(command(each))
+app.add_typer(plan, name="plan")
