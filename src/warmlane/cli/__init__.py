@@ -1,5 +1,7 @@
 """The command line: one module a command. Each imports its heavy libraries only when it runs."""
 
+from collections.abc import Callable
+
 import typer
 
 from warmlane.cli.audit import audit
@@ -16,6 +18,7 @@ def main() -> None:
     """A cache-aware LLM gateway: keeps each prompt on its warm cache and shows what that saves."""
 
 
-for each in (serve, report, audit):
+COMMANDS: tuple[Callable[..., None], ...] = (serve, report, audit)
+for each in COMMANDS:
     app.command()(command(each))
 app.add_typer(plan, name="plan")
