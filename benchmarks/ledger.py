@@ -11,7 +11,8 @@ import sys
 import tempfile
 import time
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import islice, product
+from math import prod
 from pathlib import Path
 
 from msgspec import structs
@@ -21,6 +22,7 @@ from warmlane.core.money import Rates
 from warmlane.ledger import Ledger
 
 START = 1_750_000_000
+FEW, MANY = (1, 1, 4), (5, 6, 4)  # tenants, models, upstreams
 RATES = Rates(input=3, output=15, cache_read=0.3, cache_write=3.75, cache_write_long=6)
 COMMON = dict.fromkeys(each.name for each in structs.fields(Attempt) if each.required) | {
     "number": 1,
@@ -42,19 +44,20 @@ COMMON = dict.fromkeys(each.name for each in structs.fields(Attempt) if each.req
 }
 
 
-def traffic(rows, period_s):
-    """Evenly spread over 5 tenants, 6 models and 4 upstreams."""
+def traffic(rows, period_s, names):
+    """Evenly spread over the period, and over so many tenants, models and upstreams."""
+    tenants, models, upstreams = names
     rng = random.Random(0)
     for index in range(rows):
         started_at = START + period_s * index / rows
-        size, model = rng.randrange(1000, 50_000), f"model-{rng.randrange(6)}"
+        size, model = rng.randrange(1000, 50_000), f"model-{rng.randrange(models)}"
         fields = {
             "request_id": f"{int(started_at * 1000):012x}{rng.getrandbits(48):012x}",
             "started_at": started_at,
-            "tenant": f"team-{rng.randrange(5)}",
+            "tenant": f"team-{rng.randrange(tenants)}",
             "model": model,
             "served_model": model,
-            "upstream": f"gpu-{rng.randrange(4)}",
+            "upstream": f"gpu-{rng.randrange(upstreams)}",
             "predicted_read_tokens": size - 500,
             "input_tokens": size,
             "cache_read_tokens": size - 500,
@@ -64,9 +67,9 @@ def traffic(rows, period_s):
         yield Attempt(**COMMON | fields)
 
 
-def fill(path, rows, period_s, batch_size):
+def fill(path, rows, period_s, batch_size, names=MANY):
     """Returns the CPU seconds that the ledger took, on all threads."""
-    ledger, source, cpu_s = Ledger(str(path)), traffic(rows, period_s), 0.0
+    ledger, source, cpu_s = Ledger(str(path)), traffic(rows, period_s, names), 0.0
     while batch := list(islice(source, batch_size)):
         before = time.process_time()
         for attempt in batch:
@@ -98,10 +101,11 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as folder:
-        for per_s in (5, 200, 3000):
+        for names, per_s in product((FEW, MANY), (200, 3000)):
             batch_size = per_s // 5
-            cpu_s = fill(Path(folder, f"{per_s}.db"), 100 * batch_size, 20, batch_size)
-            print(f"{per_s} requests/s: {cpu_s / (100 * batch_size) * 1e6:.1f} µs of CPU a row")
+            cpu_s = fill(Path(folder, f"{names}{per_s}.db"), 100 * batch_size, 20, batch_size, names)
+            row_us = cpu_s / (100 * batch_size) * 1e6
+            print(f"{per_s} requests/s over {prod(names)} groups: {row_us:.1f} µs of CPU a row")
         for name, period_s in (("an hour", 3600), ("30 days", 30 * 86400), ("a year", 365 * 86400)):
             path = Path(folder, f"{period_s}.db")
             fill(path, rows, period_s, 5000)

@@ -1,10 +1,11 @@
+from pathlib import Path
 from typing import get_args, get_type_hints
 
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, inspect
 
-from tests.ledger.samples import sql
+from tests.ledger.samples import attempt, sql
 from warmlane.core.attempt import Attempt
 from warmlane.ledger import migrations, rollups, schema
 
@@ -28,3 +29,10 @@ def test_each_field_of_an_attempt_has_a_column():
 
 def test_each_measure_has_a_column():
     assert {column.name for column in schema.rollups.c if not column.primary_key} == set(rollups.MEASURES)
+
+
+def test_the_documented_query_runs(ledger, path):
+    ledger.append(attempt())
+    ledger.flush()
+    page = (Path(__file__).parents[2] / "docs" / "ledger.md").read_text()
+    assert sql(path, page.split("```sql")[1].split("```")[0]) == [("direct", 1, 1, 0.25)]

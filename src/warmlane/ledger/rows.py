@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import chain
+from math import nan
 from typing import Annotated, Any
 
 from msgspec import Meta, ValidationError, convert, msgpack
@@ -37,11 +37,14 @@ class Inserter:
     def insert(self, connection: Connection, rows: Sequence[Row]) -> int:
         """Returns how many rows were written."""
         marks = f"({','.join([placeholder(connection.dialect)] * len(self._columns))})"
+        # SQLite stores NaN as null, and Python binds it ten times as fast as None.
+        null = nan if connection.dialect.name == "sqlite" else None
         done = written = 0
         while left := len(rows) - done:
             # Powers of two, so that a few prepared statements serve batches of any size.
             size = min(ROWS_PER_STATEMENT, 1 << left.bit_length() - 1)
-            values = tuple(chain.from_iterable(self._checked(rows[done : done + size])))
+            chunk = self._checked(rows[done : done + size])
+            values = tuple([null if value is None else value for row in chunk for value in row])
             sql = self._head + ",".join([marks] * size) + self._tail
             written += connection.exec_driver_sql(sql, values).rowcount
             done += size
