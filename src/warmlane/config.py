@@ -1,5 +1,7 @@
 """The configuration file and the flags that stand in for it."""
 
+import os
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +24,8 @@ class UpstreamConfig(Terms, frozen=True, kw_only=True):
     url: str | None = None  # with neither this nor `urls`, the provider's own address
     urls: tuple[str, ...] = ()
     api_key_env: str | None = None
+    google_credentials: bool = False  # for Vertex, in place of a key
+    kms_key: str | None = None  # encrypts the cache objects that we rent on Vertex
     account: str | None = None
     prices: Prices | None = None
     quantizations: tuple[str, ...] = ()  # that a router's hosts may have
@@ -44,9 +48,16 @@ class TenantConfig(Terms, frozen=True, kw_only=True):
 
 
 class CachingConfig(Terms, frozen=True, kw_only=True):
+    markers: bool = True
+    max_lifetime_s: Amount = 3600
     keep_alive_usd_per_day: Amount = 0
     rent_usd_per_day: Amount = 0
     repairs: tuple[Literal["split_volatile", "tool_order", "drop_attribution"], ...] = ()
+
+
+class AlertsConfig(Terms, frozen=True, kw_only=True):
+    webhook_url: str | None = None
+    webhook_url_env: str | None = None  # for a URL that is a secret, as Slack's are
 
 
 class ServerConfig(Terms, frozen=True, kw_only=True):
@@ -68,6 +79,7 @@ class Config(Terms, frozen=True, kw_only=True):
     tenants: dict[str, TenantConfig] = {}
     routing: Policy = Policy()
     caching: CachingConfig = CachingConfig()
+    alerts: AlertsConfig = AlertsConfig()
     providers: dict[str, dict[str, Any]] = {}  # overrides of the catalogue, which checks them
 
 
@@ -135,3 +147,15 @@ def _convert(table: object, kind: type[T], where: str) -> T:
         problem = problem.replace("Object contains unknown field", "unknown key")
         problem = problem.replace("Object missing required field", "missing key").replace("object", "table")
         raise InputError(f"{place}: {problem}" if place else problem) from None
+
+
+def key_in(variable: str, option: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", variable) or (len(variable) > 30 and not variable.isupper()):
+        raise InputError(f"{option} takes the name of an environment variable, not the key")
+    if not (value := os.environ.get(variable, "").strip()):
+        # A short key can pass for a name, but few keys are all capitals.
+        named = f"the environment variable {variable}" if variable.isupper() else "that environment variable"
+        raise InputError(f"{named} is not set; {option} names the one that holds the key")
+    if not (value.isascii() and value.isprintable()):
+        raise InputError(f"the value of {variable} has characters that a header cannot hold")
+    return value

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -78,7 +79,7 @@ async def test_conversations_with_one_system_prompt_stay_put_and_spread(
         await play(random.Random(1).sample(schedule, 160))
     else:
         await play(schedule if order == "turn by turn" else sorted(schedule))
-    stayed = sum(a == b for each in served for a, b in zip(each, each[1:], strict=False))
+    stayed = sum(a == b for each in served for a, b in pairwise(each))
     assert stayed >= 0.98 * 144
     assert max(Counter(name for each in served for name in each).values()) <= 1.3 * 40
 

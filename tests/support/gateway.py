@@ -102,6 +102,7 @@ class Client:
         async with asyncio.timeout(10):
             while any(load.in_flight for load in self.services.dispatcher.loads.values()):
                 await asyncio.sleep(0.005)
+        self.services.explanations.drain()
         self.services.ledger.flush()
         with closing(sqlite3.connect(self.services.ledger.location)) as database:
             database.row_factory = sqlite3.Row

@@ -1,7 +1,8 @@
 """Sending one probe and timing its reply."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from warmlane.audit.text import Conversation
 from warmlane.catalog.router_hosts import RouterHost, hosts_path, read_hosts
 from warmlane.core.outcome import Outcome
 from warmlane.core.usage import Usage
-from warmlane.net.client import CAUSES, NETWORK_ERRORS, NEVER_SENT, cause_of, proxy_for
+from warmlane.net.client import CAUSES, NETWORK_ERRORS, NEVER_SENT, cause_of, proxy_for, retry_after_s
 from warmlane.wire import probes
 from warmlane.wire.endpoints import FORMATS
 from warmlane.wire.format import Tally
@@ -115,7 +116,7 @@ def _refusal(reply: ClientResponse, outcome: Outcome, start: bytes, key: str | N
         what=f"answered {status}" + (f" ({words})" if words else ""),
         status=status,
         transient=status >= 500 or status in (200, 408, 409, 429),
-        retry_after_s=outcome.retry_after_s or _retry_after_s(reply.headers),
+        retry_after_s=outcome.retry_after_s or retry_after_s(reply.headers, time.time()),
         usage=outcome.usage if midway else None,
     )
 
@@ -127,10 +128,3 @@ def _without_key(text: str, key: str | None) -> str:
     words = "".join(each if each.isprintable() else " " for each in text).split()[:MAX_COMPLAINT]
     safe = ["[key]" if any(stretch in word for stretch in stretches) else word for word in words]
     return " ".join(safe)[:MAX_COMPLAINT]
-
-
-def _retry_after_s(headers: Mapping[str, str]) -> float | None:
-    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            return max(0, float(headers[name]) * unit_s)
-    return None

@@ -1,12 +1,11 @@
 """The endpoint under audit, worked out from what the user typed."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from warmlane.catalog import Catalog, Provider
-from warmlane.config import checked_url
+from warmlane.config import checked_url, key_in
 from warmlane.core.contract import Contract, Format
 from warmlane.core.errors import InputError
 from warmlane.net.urls import joined
@@ -92,18 +91,6 @@ def subject_of(
         key=None if key_variable is None else key_in(key_variable, "--api-key-env"),
         key_variable=key_variable,
     )
-
-
-def key_in(variable: str, option: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", variable) or (len(variable) > 30 and not variable.isupper()):
-        raise InputError(f"{option} takes the name of an environment variable, not the key")
-    if not (value := os.environ.get(variable, "").strip()):
-        # A short key can pass for a name, but few keys are all capitals.
-        named = f"the environment variable {variable}" if variable.isupper() else "that environment variable"
-        raise InputError(f"{named} is not set; {option} names the one that holds the key")
-    if not (value.isascii() and value.isprintable()):
-        raise InputError(f"the value of {variable} has characters that a header cannot hold")
-    return value
 
 
 def _owns(provider: Provider, origin: str) -> bool:

@@ -25,6 +25,7 @@ class Provider:
     formats: tuple[Format, ...]
     self_hosted: bool
     router: bool  # sells other hosts' endpoints
+    closes_after_stream: bool
     # These three hold for most of the host's formats; `endpoint` knows the exceptions.
     api_path: str
     auth_header: str
@@ -70,6 +71,7 @@ def build_provider(
         formats=entry.formats,
         self_hosted=entry.self_hosted,
         router=entry.router,
+        closes_after_stream=entry.closes_after_stream,
         api_path=entry.api_path,
         auth_header=entry.auth_header,
         salt_field=entry.salt_field,

@@ -45,6 +45,7 @@ class Entry(Endpoint, frozen=True, kw_only=True):
     formats: Formats = ("chat",)
     self_hosted: bool = False
     router: bool = False
+    closes_after_stream: bool = False  # without saying so, which would fail the next request on it
     price_source: str | None = None  # the host's id in genai-prices
     usage: Table = field(default_factory=dict)
     by_format: dict[Format, Table] = field(default_factory=dict)

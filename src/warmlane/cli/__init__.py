@@ -6,7 +6,11 @@ import typer
 
 from warmlane.cli.audit import audit
 from warmlane.cli.common import command
+from warmlane.cli.demo import demo
+from warmlane.cli.explain import explain
+from warmlane.cli.lint import lint
 from warmlane.cli.plan import plan
+from warmlane.cli.rentals import rentals
 from warmlane.cli.report import report
 from warmlane.cli.serve import serve
 
@@ -19,6 +23,11 @@ def main() -> None:
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (serve, report, audit)
-for each in COMMANDS:
-    app.command()(command(each))
+app.command()(command(serve))
+app.command()(command(demo))
+app.command()(command(report))
+app.command()(command(explain))
+app.command()(command(lint))
+app.command()(command(audit))
+app.command()(command(rentals))
 app.add_typer(plan, name="plan")

@@ -61,10 +61,10 @@ def audit(
 
     from warmlane.audit import display, run
     from warmlane.audit.prober import World
-    from warmlane.audit.subject import key_in, subject_of
+    from warmlane.audit.subject import subject_of
     from warmlane.catalog import Catalog
     from warmlane.cli.tables import console
-    from warmlane.config import load
+    from warmlane.config import key_in, load
 
     if not isfinite(max_usd):
         raise InputError("--max-usd must be a number of dollars")

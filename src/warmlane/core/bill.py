@@ -61,7 +61,7 @@ def estimate(
     prompt: Prompt, candidates: list[Candidate], traffic: Traffic, prefer: Preference
 ) -> list[Estimate]:
     """Sets each candidate's `bill`. Cheapest first."""
-    scale = traffic.token_scale()
+    scale = prompt.scale
     tokens, output = prompt.tokens * scale, traffic.output_tokens(prompt)
     later, later_warm = traffic.look_ahead(), tokens * traffic.warm_share()
     dearest = max((c.rates for c in candidates if c.rates), key=lambda rates: rates.input, default=NOMINAL)

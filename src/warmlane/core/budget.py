@@ -4,7 +4,7 @@ DAY_S = 86_400
 
 
 class Budget(Struct):
-    """Spending within one UTC day. Money is set aside before a call, so calls in flight cannot overdraw it."""
+    """Spending within one UTC day. Money is set aside first, so calls in flight cannot overdraw it."""
 
     day: int = 0
     spent_usd: float = 0

@@ -57,6 +57,7 @@ class Contract(Terms, frozen=True, kw_only=True):
     readable: Literal["first_byte", "reply_end", "later"] = "first_byte"
     min_tokens: Count = 0
     block_tokens: Annotated[int, Meta(ge=1)] = 1
+    shortfall_tokens: Count = 0  # by how much more than a block a good hit may fall short
     lifetime_s: Amount = 300  # of an automatic entry
     read_renews: bool = True
     read_factor: Amount | None = None  # used only where the price list has no read price

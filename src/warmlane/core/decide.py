@@ -1,46 +1,32 @@
 """From facts to a plan: filter, then rank."""
 
 from warmlane.core import bill, entries
+from warmlane.core.marking import manages
 from warmlane.core.placement import place
 from warmlane.core.plan import Candidate, Match, Plan, Policy, Reason
-from warmlane.core.prompt import Prompt
 from warmlane.core.traffic import Traffic
 
 PINNED_TRIES = 3  # hosts of one router, before its own routing gets the request
 
 
-def decide(
-    prompt: Prompt,
-    scope: int,
-    match: Match,
-    candidates: list[Candidate],
-    traffic: Traffic,
-    policy: Policy,
-    owner: str | None,
-    now: float,
-) -> Plan:
-    """`owner` is the account that holds the state which the prompt names, if that is known."""
+def decide(plan: Plan, traffic: Traffic, policy: Policy, owner: str | None, now: float) -> None:
+    """Narrow and order a plan's candidates. `owner` is the account that holds what the prompt names."""
+    prompt, candidates = plan.prompt, plan.candidates
     for candidate in candidates:
         if candidate.held:
-            candidate.read = entries.readable(prompt, prompt.marks, candidate.target.contract, candidate.held)
-            candidate.warm_tokens = prompt.tokens_at(candidate.read.depth) if candidate.read else 0
+            contract = candidate.target.contract
+            reach = entries.deepest if manages(prompt, contract, plan.allowance) else entries.readable
+            candidate.reads(prompt, reach(prompt, contract, candidate.held))
     owned = [candidate for candidate in candidates if candidate.target.account == owner] if owner else []
-    plan = Plan(
-        prompt=prompt,
-        scope=scope,
-        match=match,
-        candidates=owned or candidates,
-        owner_unknown=bool(prompt.refs) and not owned,
-    )
+    plan.candidates, plan.owner_unknown = owned or candidates, bool(prompt.refs) and not owned
     if len(plan.candidates) > 1:
         _rank(plan, traffic, policy, now)
     if 0 < len(owned) < len(candidates):
         plan.reason = "pinned"
-    return plan
 
 
 def _rank(plan: Plan, traffic: Traffic, policy: Policy, now: float) -> None:
-    tokens, output = plan.prompt.tokens * traffic.token_scale(), plan.prompt.output_limit or 0
+    tokens, output = plan.prompt.tokens * plan.prompt.scale, plan.prompt.output_limit or 0
     able = [c for c in plan.candidates if tokens <= c.target.max_input and output <= c.target.max_output]
     willing = [candidate for candidate in able if candidate.throttled_until <= now]
     # Were all of them limited, the client would still have sent this directly: let it hear the answer.

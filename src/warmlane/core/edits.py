@@ -1,6 +1,15 @@
 from msgspec import Struct
 
 from warmlane.core.contract import Hint
+from warmlane.core.lease import Api
+from warmlane.core.marking import Marking
+
+
+class RentalUse(Struct, frozen=True):
+    api: Api
+    name: str
+    depth: int  # the segments that the object holds
+    headers: dict[str, str]
 
 
 class Edits(Struct, kw_only=True):
@@ -14,9 +23,12 @@ class Edits(Struct, kw_only=True):
     # These are optional.
     ask_usage: bool = False
     hint: tuple[Hint, str] | None = None
+    markers: Marking | None = None
+    rental: RentalUse | None = None
+    repairs: tuple[str, ...] = ()
 
     def optional(self) -> list[str]:
-        return [name for name in ("ask_usage", "hint") if getattr(self, name)]
+        return [*self.repairs, *(n for n in ("ask_usage", "hint", "markers", "rental") if getattr(self, n))]
 
     def names(self) -> str:
         required = [name for name in ("model", "salt", "host") if getattr(self, name)]

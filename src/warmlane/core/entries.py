@@ -17,54 +17,58 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     exact: bool  # readable only whole; otherwise any prefix of it is
 
 
-def readable(
-    prompt: Prompt, marks: Sequence[Mark], contract: Contract, held: Sequence[Entry]
-) -> Entry | None:
-    """The longest of the live entries along this prompt that the request can reach."""
-    marks = _honoured(prompt, marks, contract)
+def deepest(prompt: Prompt, contract: Contract, held: Sequence[Entry]) -> Entry | None:
+    """The longest of the live entries along a prompt: what it reads, given a marker in the right place."""
+    best = max(held, key=lambda entry: entry.depth, default=None)
+    return best if best and prompt.is_cacheable(best.depth, contract) else None
+
+
+def readable(prompt: Prompt, contract: Contract, held: Sequence[Entry]) -> Entry | None:
+    """The longest of the live entries along a prompt that it reaches as it stands."""
+    marks = _honoured(prompt, contract)
     automatic = _is_automatic(prompt, marks, contract)
     best = None
     for entry in held:
-        if (best and entry.depth <= best.depth) or prompt.tokens_at(entry.depth) < contract.min_tokens:
+        if (best and entry.depth <= best.depth) or not prompt.is_cacheable(entry.depth, contract):
             continue
         if entry.exact and not (automatic and contract.reads_at == "prompt_end"):
-            if any(reaches(prompt, mark.depth, entry.depth, contract) for mark in marks):
+            if any(_reaches(prompt, mark.depth, entry.depth, contract) for mark in marks):
                 best = entry
         elif automatic:
             best = entry
     return best
 
 
-def reaches(prompt: Prompt, marker_depth: int, entry_depth: int, contract: Contract) -> bool:
-    """Whether a marker looks back far enough to find an entry."""
-    if contract.markers is None or marker_depth < entry_depth:
-        return False
-    look_back, runs = contract.markers.look_back, contract.markers.tool_runs_count_once
-    return (
-        look_back is None
-        or prompt.blocks_between(entry_depth, marker_depth, runs_count_once=runs) < look_back
-    )
-
-
-def left_by(
-    prompt: Prompt, marks: Sequence[Mark], contract: Contract, read: Entry | None, started_at: float
-) -> list[Entry]:
+def left_by(prompt: Prompt, contract: Contract, read: Entry | None, started_at: float) -> list[Entry]:
     """The entries that a request writes or renews. Their clocks run from its start."""
-    marks = _honoured(prompt, marks, contract)
+    marks = _honoured(prompt, contract)
     entries = []
     if read and read.exact and contract.read_renews:
         entries.append(Entry(read.depth, started_at + read.lifetime_s, read.lifetime_s, True))
     for mark in marks:
         if not read or mark.depth != read.depth:
-            seconds = lifetime_s(contract, mark.ttl or prompt.ttl, marked=True)
+            seconds = _lifetime_s(contract, mark.ttl or prompt.ttl, marked=True)
+            if read and mark.depth < read.depth:  # nothing is paid for it, so it lasts no longer
+                seconds = min(seconds, read.lifetime_s)
             entries.append(Entry(mark.depth, started_at + seconds, seconds, True))
-    if _is_automatic(prompt, marks, contract) and prompt.tokens >= contract.min_tokens:
-        seconds = lifetime_s(contract, prompt.ttl, marked=False)
+    if _is_automatic(prompt, marks, contract) and prompt.is_cacheable(prompt.depth, contract):
+        seconds = _lifetime_s(contract, prompt.ttl, marked=False)
         entries.append(Entry(prompt.depth, started_at + seconds, seconds, contract.reads_at == "prompt_end"))
     return entries
 
 
-def lifetime_s(contract: Contract, ttl: str | None, *, marked: bool) -> float:
+def _reaches(prompt: Prompt, marker_depth: int, entry_depth: int, contract: Contract) -> bool:
+    """Whether a marker looks back far enough to find an entry."""
+    markers = contract.markers
+    if markers is None or marker_depth < entry_depth:
+        return False
+    if markers.dialect == "breakpoint":
+        return marker_depth == entry_depth
+    between = prompt.blocks_between(entry_depth, marker_depth, runs_count_once=markers.tool_runs_count_once)
+    return markers.look_back is None or between < markers.look_back
+
+
+def _lifetime_s(contract: Contract, ttl: str | None, *, marked: bool) -> float:
     lifetimes = contract.markers.lifetimes if contract.markers else ()
     for lifetime in lifetimes:
         if lifetime.ttl == ttl:
@@ -72,10 +76,10 @@ def lifetime_s(contract: Contract, ttl: str | None, *, marked: bool) -> float:
     return lifetimes[0].seconds if marked else contract.lifetime_s
 
 
-def _honoured(prompt: Prompt, marks: Sequence[Mark], contract: Contract) -> Sequence[Mark]:
-    if not marks or contract.markers is None or contract.markers.dialect == "lifetime_option":
+def _honoured(prompt: Prompt, contract: Contract) -> Sequence[Mark]:
+    if not prompt.marks or contract.markers is None or contract.markers.dialect == "lifetime_option":
         return ()
-    return [mark for mark in marks if prompt.tokens_at(mark.depth) >= contract.min_tokens]
+    return [mark for mark in prompt.marks if prompt.is_cacheable(mark.depth, contract)]
 
 
 def _is_automatic(prompt: Prompt, marks: Sequence[Mark], contract: Contract) -> bool:

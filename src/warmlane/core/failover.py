@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from warmlane.core.edits import Edits
 from warmlane.core.outcome import Outcome
 from warmlane.core.plan import Candidate, Plan, Reason
 
@@ -23,10 +24,11 @@ def is_transient(status: int | None) -> bool:
     return status is None or status in (408, 429) or status >= 500
 
 
-def next_step(plan: Plan, step: Step, outcome: Outcome, *, edited: bool, own_key: bool) -> Step | None:
+def next_step(plan: Plan, step: Step, outcome: Outcome, edits: Edits, *, own_key: bool) -> Step | None:
     """The attempt that follows a failed one, or None where the client should hear of the failure."""
     candidate, status = step.candidate, outcome.error_status
-    if edited and status in REFUSED:
+    # Gemini answers 403 for a cache object that has vanished.
+    if (edits.optional() and status in REFUSED) or (edits.rental and status in (403, 404)):
         return Step(candidate, "retry", plain=True)
     following = plan.candidates[plan.candidates.index(candidate) + 1 :]
     if candidate.target.host and status in REFUSED + NOT_ALLOWED:

@@ -19,4 +19,5 @@ class Outcome(Struct, kw_only=True):
     usage: Usage = field(default_factory=Usage)
     served_model: str | None = None
     served_by: str | None = None  # the host that a router names
+    diagnosis: str | None = None  # the host's own reason for a miss
     service_tier: str | None = None

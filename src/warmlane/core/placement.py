@@ -23,14 +23,16 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
     tokens, head_tokens = prompt.tokens, prompt.tokens_at(prompt.head)
     home = home_of(prompt, match, candidates, now)
     mean_crowd = sum(candidate.crowd for candidate in candidates) / len(candidates)
+    warmest = max(candidate.warm_tokens for candidate in candidates)
+    copied = sum(candidate.warm_tokens == warmest for candidate in candidates) > 1
     for candidate in candidates:
         warm = candidate.warm_tokens
         if home:
             bias: float = 0 if candidate is home else MOVE_WORK
         else:
             # A prefix that many conversations share is worth copying to every target, so it must not
-            # draw a crowd. A long document beyond the system prompt may draw a larger one.
-            allowance = max(0, warm - head_tokens) / TOKENS_PER_EXTRA_CONVERSATION
+            # draw a crowd. A long document may draw a larger one, until it has been copied once.
+            allowance = 0 if copied else max(0, warm - head_tokens) / TOKENS_PER_EXTRA_CONVERSATION
             if candidate.crowd > CROWDED * mean_crowd + allowance:
                 warm = 0
             bias = RUNNING_WORK * max(-2, min(2, candidate.crowd - mean_crowd))

@@ -11,7 +11,9 @@ from warmlane.core.delivery import Delivery
 from warmlane.core.entries import Entry
 from warmlane.core.money import Rates
 from warmlane.core.prompt import Prompt
+from warmlane.core.returns import Bet
 from warmlane.core.speed import Speed
+from warmlane.core.spending import Allowance, Part
 
 Preference = Literal["cost", "latency"]
 Reason = Literal[
@@ -59,6 +61,8 @@ class Match(Struct, kw_only=True):
     home: str | None = None  # who served the earlier prompt
     last_at: float = 0
     hint: int = 0  # the affinity hint that it had
+    turn: int = 0  # how many requests its conversation has had
+    won: list[Bet] = []  # the bets that this prompt settles
     held: dict[str, list[Entry]] = {}  # live entries along the prompt, by target
 
 
@@ -81,6 +85,9 @@ class Candidate(Struct, eq=False, gc=False):
     work: float = 0
     bill: float = 0  # for the whole conversation, in dollars or seconds
 
+    def reads(self, prompt: Prompt, entry: Entry | None) -> None:
+        self.read, self.warm_tokens = entry, prompt.tokens_at(entry.depth) if entry else 0
+
     @property
     def wait_s(self) -> float:
         return self.backlog * self.speed.fresh_s if self.target.self_hosted else 0
@@ -91,8 +98,10 @@ class Plan(Struct, kw_only=True):
     scope: int  # prompts share cache entries only within one scope
     match: Match
     candidates: list[Candidate]  # best first
-    owner_unknown: bool  # the prompt names state that one of the candidates may hold
+    owner_unknown: bool = False  # the prompt names state that one of the candidates may hold
     reason: Reason = "only"  # why the first
     expected: float = 0  # the price of this request at the cheapest, where prices were compared
     trial_cost: float = 0
+    allowance: Allowance | None = None  # None: we only watch
+    parts: list[Part] = []  # only where we may spend on caching
     hint: int = 0

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from warmlane.core.contract import Format
+from warmlane.core.contract import Contract, Format
 
 DIGEST_BYTES = 8
 
@@ -31,9 +31,15 @@ class Prompt(Struct, kw_only=True):
     salt: int = 0  # digest of the fields by which the client isolates its cache
     settings: int = 0  # digest of the settings that split a paid host's cache
     cache_key: int = 0  # digest of the client's `prompt_cache_key`
+    attribution: int = 0  # digest of a client's attribution line, which the other digests leave out
     marks: tuple[Mark, ...] = ()  # the client's own
     ttl: str | None = None  # a lifetime that the client set for the whole request
     manual: bool = False  # the client switched automatic caching off
+    keeps_lifetime: bool = False  # the client has said how long to cache
+    partial: bool = False  # the host puts stored history before it
+    pingable: bool = True  # it can be repeated with next to no output
+    answers_tools: bool = False  # it ends with a tool's result
+    scale: float = 1  # real tokens for each estimated one, as learnt from traffic
     output_limit: int | None = None
     refs: tuple[int, ...] = ()  # keys of objects that live on one upstream, the most binding first
 
@@ -48,10 +54,29 @@ class Prompt(Struct, kw_only=True):
     def tokens_at(self, depth: int) -> int:
         return self.ends[depth - 1] if depth else 0
 
+    def is_cacheable(self, depth: int, contract: Contract) -> bool:
+        return depth > 0 and self.ends[depth - 1] * self.scale >= contract.min_tokens
+
     def markable_at(self, depth: int) -> int:
         """The deepest place for a marker that is not past `depth`, or 0."""
-        return max(self.kinds.rfind(MARKABLE, 0, depth), self.kinds.rfind(MARKABLE_IN_RUN, 0, depth)) + 1
+        depth = max(0, depth)
+        found = self.kinds.rfind(MARKABLE, 0, depth)
+        return max(found, self.kinds.rfind(MARKABLE_IN_RUN, found + 1, depth)) + 1
 
     def blocks_between(self, start: int, end: int, *, runs_count_once: bool) -> int:
         blocks = end - start - self.kinds.count(INNER, start, end)
         return blocks - self.kinds.count(MARKABLE_IN_RUN, start, end) if runs_count_once else blocks
+
+
+def shared_depth(one: bytes, other: bytes, offset: int = 0) -> int:
+    """How many digests of `one` the other has too, from `offset` on."""
+    view, low, high = memoryview(one), 0, len(one) // DIGEST_BYTES
+    if other.startswith(one, offset):
+        return high
+    while high - low > 1:
+        middle = (low + high) // 2
+        if other.startswith(view[low * DIGEST_BYTES : middle * DIGEST_BYTES], offset + low * DIGEST_BYTES):
+            low = middle
+        else:
+            high = middle
+    return low

@@ -25,9 +25,14 @@ class Recent(Generic[K, V]):
     def put(self, key: K, value: V, weight: int = 1) -> None:
         if self._weight >= self._half:
             self._old, self._new, self._weight = self._new, {}, 0
-        if key not in self._new:
-            self._weight += weight
+        replaced = self._new.get(key)
+        self._weight += weight - replaced[1] if replaced else weight
         self._new[key] = (value, weight)
+
+    def pop(self, key: K) -> None:
+        self._old.pop(key, None)
+        if found := self._new.pop(key, None):
+            self._weight -= found[1]
 
     def items(self) -> list[tuple[K, V]]:
         return [(key, value) for key, (value, _) in (self._old | self._new).items()]

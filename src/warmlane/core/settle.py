@@ -1,61 +1,81 @@
 """From an outcome to a row of the ledger."""
 
 from warmlane.core.attempt import Attempt, Kind
-from warmlane.core.edits import Edits
-from warmlane.core.failover import Step
+from warmlane.core.contract import Format
+from warmlane.core.lease import Lease
+from warmlane.core.miss import Miss
 from warmlane.core.money import Rates, cost_usd, no_cache_cost_usd, to_nano
 from warmlane.core.outcome import Outcome
-from warmlane.core.prompt import Prompt
+from warmlane.core.usage import Usage
+
+Labels = tuple[str | None, Format, str, str, str]  # tenant, format, model, provider, upstream
 
 
-def attempt_row(
-    request_id: str,
-    number: int,
-    prompt: Prompt,
-    step: Step,
-    edits: Edits,
-    outcome: Outcome,
-    rates: Rates | None,
-    *,
-    final: bool,
-    kind: Kind,
-    tenant: str | None,
-    provider: str,
-    upstream: str,
-    streamed: bool,
+def row(
+    request_id: str, number: int, kind: Kind, labels: Labels, outcome: Outcome, rates: Rates | None
 ) -> Attempt:
-    usage, candidate = outcome.usage, step.candidate
-    # Our token counts are estimates, so the prediction is scaled to the host's own count.
-    scale = usage.input_tokens / prompt.tokens if usage.input_tokens and prompt.tokens else 1
-    no_cache_usd = (no_cache_cost_usd(usage, rates) if kind == "request" else 0) if rates else None
+    """As for a call of the client's own, which would have cost the same without us."""
+    usage = outcome.usage
+    billed, computed = to_nano(usage.stated_usd), to_nano(cost_usd(usage, rates)) if rates else None
+    no_cache = (no_cache_cost_usd(usage, rates) if rates else None) if kind == "request" else 0
     return Attempt(
         request_id=request_id,
         number=number,
-        final=final,
         kind=kind,
         started_at=outcome.started_at,
-        tenant=tenant,
-        format=prompt.format,
-        model=prompt.model,
+        tenant=labels[0],
+        format=labels[1],
+        model=labels[2],
         served_model=outcome.served_model,
-        provider=provider,
-        upstream=upstream,
-        reason=step.reason,
-        edits=edits.names(),
-        streamed=streamed,
+        provider=labels[3],
+        upstream=labels[4],
+        streamed=outcome.streamed,
         result=outcome.result,
         status=outcome.status,
         error=outcome.error,
         ttft_s=outcome.ttft_s,
         duration_s=outcome.duration_s,
-        predicted_read_tokens=round(candidate.warm_tokens * scale),
         input_tokens=usage.input_tokens,
         cache_read_tokens=usage.read_tokens,
         cache_write_tokens=usage.write_tokens,
         long_write_tokens=usage.long_write_tokens,
         output_tokens=usage.output_tokens,
-        billed_nano_usd=to_nano(usage.stated_usd),
-        computed_nano_usd=to_nano(cost_usd(usage, rates)) if rates else None,
-        no_cache_nano_usd=to_nano(no_cache_usd),
+        billed_nano_usd=billed,
+        computed_nano_usd=computed,
+        no_cache_nano_usd=to_nano(no_cache),
+        unaided_nano_usd=computed if billed is None else billed,
         rates=rates,
+        host_diagnosis=outcome.diagnosis,
     )
+
+
+def own_row(
+    request_id: str, number: int, kind: Kind, labels: Labels, outcome: Outcome, rates: Rates | None
+) -> Attempt:
+    """For a call that we made unasked."""
+    attempt = row(request_id, number, kind, labels, outcome, rates)
+    attempt.unaided_nano_usd = 0
+    return attempt
+
+
+def lease_rows(lease: Lease) -> list[Attempt]:
+    """What an ended lease cost: its rent and, if we made it, its creation."""
+    labels: Labels = (lease.tenant, lease.format, lease.model, lease.provider, lease.upstream)
+    ended_at, ours = lease.ended_at or lease.expires_at, lease.owner == "warmlane"
+    stay = Outcome(started_at=lease.created_at, result="ok", duration_s=max(0, ended_at - lease.created_at))
+    rent = own_row(lease.id, 2, "rent", labels, stay, None)
+    rent.computed_nano_usd = to_nano(lease.rent_usd(ended_at))
+    if not ours:
+        rent.unaided_nano_usd = rent.computed_nano_usd
+        return [rent]
+    made = Outcome(started_at=lease.created_at, result="ok", usage=Usage(lease.tokens, 0, lease.tokens, 0))
+    creation = own_row(lease.id, 1, "cache_object", labels, made, None)
+    creation.computed_nano_usd = to_nano(lease.creation_usd)
+    return [creation, rent]
+
+
+def note_miss(attempt: Attempt, miss: Miss) -> None:
+    attempt.cause, attempt.change, attempt.ancestor_id = miss.cause, miss.change, miss.ancestor_id
+    attempt.location, attempt.char_offset = miss.location, miss.offset
+    attempt.lost_tokens, attempt.lost_nano_usd = miss.lost_tokens, to_nano(miss.lost_usd)
+    attempt.remedy, attempt.remedy_nano_usd = miss.remedy, to_nano(miss.remedy_usd)

@@ -14,6 +14,7 @@ UNITS = (1, 1000, 1000, 100)
 class Speed(Struct):
     count: int = 0
     at: float = 0
+    rest_s: float = 0  # from the first token to the last
     fit: tuple[float, ...] = PRIOR
     sums: list[float] = field(default_factory=lambda: [0.0] * 20)  # the normal equations, row by row
 
@@ -29,6 +30,11 @@ class Speed(Struct):
     def warm_s(self) -> float:
         return self.fit[2] / UNITS[2]
 
+    def first_token_s(self, fresh: float, warm: float, output_tokens: float) -> float:
+        return (
+            self.base_s + self.fresh_s * fresh + self.warm_s * warm + self.fit[3] / UNITS[3] * output_tokens
+        )
+
     def hit_share(self) -> float | None:
         """How much of the time for a warm prefix the host saves, once there is enough to go by."""
         return max(0, 1 - self.warm_s / self.fresh_s) if self.count >= 4 and self.fresh_s else None
@@ -36,8 +42,7 @@ class Speed(Struct):
     def observe(self, fresh: float, warm: float, output_tokens: int, seconds: float, now: float) -> None:
         """`output_tokens` are those produced before the first byte: all of a whole reply's."""
         terms = (1, fresh / UNITS[1], warm / UNITS[2], output_tokens / UNITS[3])
-        fit = self.fit
-        expected = fit[0] + fit[1] * terms[1] + fit[2] * terms[2] + fit[3] * terms[3] if self.count else 0
+        expected = self.first_token_s(fresh, warm, output_tokens) if self.count else 0
         # Errors count in proportion, so that one stall does not outweigh a hundred ordinary requests.
         weight = 1 / max(seconds, expected, 0.01) ** 2
         row, kept = (*terms, seconds), 1 - 1 / MEMORY

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from warmlane.core.plan import Match
 from warmlane.core.prompt import Prompt
 from warmlane.core.usage import Usage
 
@@ -26,13 +25,15 @@ class Mean(Struct, gc=False):
 class Traffic(Struct):
     warm: Mean
     continuing: Mean
+    added: Mean  # what a turn adds to its conversation
     tokens: Mean  # the hosts' count over our estimate
     outputs: dict[int, Mean]  # by the size of the prompt
+    longest_gap_s: float = 0  # after which a prompt has come back
     credit: float = 0  # what may still be spent on giving doubted hosts another try
 
     @classmethod
     def new(cls) -> "Traffic":
-        return cls(Mean(), Mean(), Mean(), {})
+        return cls(Mean(), Mean(), Mean(), Mean(), {})
 
     def warm_share(self) -> float:
         return self.warm.value(0.5, 2000)
@@ -45,6 +46,9 @@ class Traffic(Struct):
     def continuing_share(self) -> float:
         return self.continuing.value(0.8, 10)
 
+    def growth(self) -> float:
+        return self.added.value(0.2, 2000)
+
     def token_scale(self) -> float:
         return self.tokens.value(1, 100)
 
@@ -53,10 +57,14 @@ class Traffic(Struct):
         usual = alike.value(USUAL_OUTPUT_TOKENS, 0.01) if alike else USUAL_OUTPUT_TOKENS
         return min(usual, prompt.output_limit or usual)
 
-    def observe(self, prompt: Prompt, match: Match, warm_tokens: int, usage: Usage) -> None:
+    def observe(
+        self, prompt: Prompt, seen_tokens: int, warm_tokens: int, usage: Usage, *, continues: bool
+    ) -> None:
         self.warm.add(warm_tokens, prompt.tokens)
-        self.continuing.add(match.continues)
-        if usage.input_tokens and not prompt.refs:
+        self.continuing.add(continues)
+        if continues:
+            self.added.add(prompt.tokens - seen_tokens, prompt.tokens)
+        if usage.input_tokens and not prompt.partial:
             self.tokens.add(usage.input_tokens, prompt.tokens)
         if usage.output_tokens is not None:
             self.outputs.setdefault(_size_class(prompt), Mean()).add(usage.output_tokens)

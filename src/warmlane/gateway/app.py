@@ -4,7 +4,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from warmlane.core.errors import InputError
-from warmlane.gateway.call import Call, new_request_id
+from warmlane.gateway.call import Call
+from warmlane.gateway.call_id import new_request_id
 from warmlane.gateway.faults import log_fault
 from warmlane.gateway.headers import REQUEST_ID
 from warmlane.gateway.inference import infer

@@ -2,68 +2,70 @@
 
 from aiohttp import web
 
-from warmlane.core.edits import Edits
+from warmlane.core.attempt import Attempt
 from warmlane.core.failover import Step
+from warmlane.core.money import to_nano
 from warmlane.core.outcome import Outcome
 from warmlane.core.plan import Plan, Target
-from warmlane.core.settle import attempt_row
-from warmlane.gateway import bodies
+from warmlane.core.settle import row
 from warmlane.gateway.call import Call
-from warmlane.gateway.editing import add_optional_edits, required_edits
+from warmlane.gateway.editing import Outgoing, Received, outgoing
 from warmlane.gateway.exchange import Exchange
-from warmlane.gateway.faults import log_fault
-from warmlane.wire.document import RepeatedKeyError
-from warmlane.wire.format import Request, Tally
+from warmlane.gateway.holds import Key, Leader
+from warmlane.gateway.pings import Sent
+from warmlane.wire.format import Tally
 from warmlane.wire.reply import StreamReader, WholeReader
-from warmlane.wire.rewrite import rewritten
-from warmlane.wire.router import NAME_THE_HOST
 from warmlane.wire.unasked_usage import UsageHidingReader
 
 
 class LiveAttempt:
-    def __init__(
-        self, call: Call, request: Request, received: bytes, plan: Plan, step: Step, number: int
-    ) -> None:
-        self.call, self.request, self.plan, self.step, self.number = call, request, plan, step, number
+    sent: Outgoing | None = None
+    _held_s = 0.0
+    _lead: tuple[Key, Leader] | None = None
+    _reader: WholeReader | None = None
+    _accepted = _settled = _closed = False
+
+    def __init__(self, call: Call, received: Received, plan: Plan, step: Step, number: int) -> None:
+        self.call, self.received, self.plan, self.step, self.number = call, received, plan, step, number
         self.target = step.candidate.target
         self.upstream = call.route.upstreams[self.target.name]
-        self._clock, self._dispatcher = call.services.clock, call.services.dispatcher
-        self._received = received
-        self.edits, self._body = self._edited()
+        self._services, self._clock, self._dispatcher = (
+            call.services,
+            call.services.clock,
+            call.services.dispatcher,
+        )
         self.flight = self._dispatcher.send(plan, step.candidate, call.caller, self._clock())
         self.outcome = self.flight.outcome
         self.exchange = Exchange(call, self.upstream, self.outcome)
         self._tally = Tally(self.outcome, self.upstream.provider.reporting(call.format))
-        self._settled = self._closed = False
 
     async def begin(self) -> bool:
         """Send the request. True if a good reply has begun."""
-        call, exchange, edits = self.call, self.exchange, self.edits
-        body, headers = self._body, call.headers_for(self.upstream)
-        if body is self.request.document.body:
-            body = self._received  # unedited, so as it came, compressed or not
-        else:
-            headers.popall("Content-Encoding", None)
-        if accepted := headers.get("Accept-Encoding"):
-            headers["Accept-Encoding"] = "identity" if edits.ask_usage else bodies.readable_codings(accepted)
-        if edits.hint and not edits.hint[0].field and (name := edits.hint[0].header):
-            headers[name] = edits.hint[1]
-        if self.target.last_resort and call.format != "chat":
-            headers.setdefault(NAME_THE_HOST, "enabled")
-        await exchange.send(body, headers)
+        call, exchange, flight, request = self.call, self.exchange, self.flight, self.received.request
+        holds = self._services.holds
+        key = holds.key_of(flight) if self.number == 1 else None
+        if key and await holds.follow(key, flight, self.outcome.started_at):
+            key, now = None, self._clock()
+            self._held_s, self.outcome.started_at = max(0, now - self.outcome.started_at), now
+        sent = self.sent = outgoing(call, self.received, flight, self.upstream, plain=self.step.plain)
+        if key and not sent.edits.rental:
+            output = self._dispatcher.learnt.traffic(flight.prompt.model).output_tokens(flight.prompt)
+            self._lead = key, holds.lead(key, flight, output, streamed=request.streamed)
+        await exchange.send(sent.body, sent.headers)
         if exchange.reply is None:
             return False
         streamed = self.outcome.streamed = exchange.streams_events
-        hides = streamed and edits.ask_usage
+        hides = streamed and sent.edits.ask_usage
         reader = UsageHidingReader if hides else StreamReader if streamed else WholeReader
-        exchange.read_with(
-            reader(self.request.wire, self._tally, keeps_objects=call.tracks_objects), rewrites=hides
-        )
+        self._reader = reader(request.wire, self._tally, keeps_objects=call.tracks_objects)
+        exchange.read_with(self._reader, rewrites=hides)
         return self.outcome.error_status is None
 
     async def deliver(self) -> web.StreamResponse:
-        if not self.target.last_resort:
+        if not self.target.last_resort and self.target.contract.readable != "reply_end":
             self._accept()
+            if self._tally.counts:  # the host has read the prompt, though no token has come yet
+                self._release_followers()
         if self.plan.owner_unknown:
             self._pin(self.plan.prompt.refs, creator=None)
         self._pin_made()
@@ -80,51 +82,29 @@ class LiveAttempt:
         if self._closed:
             return
         self._closed = True
-        call, outcome, target = self.call, self.outcome, self.target
         self.exchange.close()
-        if target.last_resort and outcome.result == "ok":
-            target = self._accept(self._chosen_by_router())
+        target = self.target
+        if self.outcome.result == "ok" and not self._accepted:
+            target = self._accept(self._chosen_by_router() if target.last_resort else None)
         self._settle()
         self._pin_made()
-        row = attempt_row(
-            call.id,
-            self.number,
-            self.plan.prompt,
-            self.step,
-            self.edits,
-            outcome,
-            call.route.upstreams[target.name].rates(target.model, call.format, outcome),
-            final=final,
-            kind="cache_object" if call.endpoint and call.endpoint.creates_cache else "request",
-            tenant=call.tenant,
-            provider=self.upstream.provider.name,
-            upstream=target.name,
-            streamed=self.request.streamed,
-        )
-        call.services.record(row)
-
-    def _edited(self) -> tuple[Edits, bytes]:
-        call, request, target = self.call, self.request, self.target
-        if call.takes_edits and not self.step.plain:
-            edits = required_edits(call, request, target)
-            try:
-                add_optional_edits(edits, call, request, self.plan, target)
-                return edits, rewritten(request, edits)
-            except RepeatedKeyError:
-                pass
-            except Exception as error:  # a fault of ours must not fail the request
-                log_fault(call.id, error)
-        edits = required_edits(call, request, target)
-        return edits, rewritten(request, edits)
+        if self.sent:
+            self._services.explanations.submit(
+                self._row(target, self.sent, final=final), self.flight, self.sent.request
+            )
+            if self.outcome.result == "ok":
+                self._follow_up(self.sent)
 
     def _accept(self, served_by: Target | None = None) -> Target:
-        if not (self.call.endpoint and self.call.endpoint.creates_cache) and (self.outcome.status or 0) < 300:
+        self._accepted = True
+        if not self.call.creates_cache and (self.outcome.status or 0) < 300:
             self._dispatcher.accepted(self.flight, served_by)
         return served_by or self.target
 
     def _chosen_by_router(self) -> Target | None:
-        for target in self.call.route.targets(self.plan.prompt.model, self.call.format, self.call.allowed):
-            host = self.call.route.upstreams[target.name].host
+        call = self.call
+        for target in call.route.targets(self.plan.prompt.model, call.format, call.allowed):
+            host = call.route.upstreams[target.name].host
             if (
                 host
                 and target.account == self.target.account
@@ -136,12 +116,60 @@ class LiveAttempt:
     def _output_began(self) -> None:
         self.outcome.ttft_s = max(0, self._clock() - self.outcome.started_at)
         self._dispatcher.prefilled(self.flight)
+        if self._accepted:
+            self._release_followers()
+
+    def _release_followers(self) -> None:
+        if self._lead:
+            self._services.holds.release(*self._lead)
+            self._lead = None
 
     def _settle(self) -> None:
         if not self._settled:
             self._settled, now = True, self._clock()
             self.outcome.duration_s = max(0, now - self.outcome.started_at)
             self._dispatcher.settle(self.flight, now)
+            self._release_followers()
+
+    def _row(self, target: Target, sent: Outgoing, *, final: bool) -> Attempt:
+        call, flight, prompt, usage = self.call, self.flight, self.plan.prompt, self.outcome.usage
+        upstream = call.route.upstreams[target.name]
+        rates = upstream.rates(target.model, call.format, self.outcome, marked=bool(flight.prompt.marks))
+        labels = (call.tenant, call.format, prompt.model, upstream.provider.name, upstream.name)
+        attempt = row(
+            call.id,
+            self.number,
+            "cache_object" if call.creates_cache else "request",
+            labels,
+            self.outcome,
+            rates,
+        )
+        attempt.final, attempt.reason, attempt.edits = final, self.step.reason, sent.edits.names()
+        attempt.streamed, attempt.held_s = sent.request.streamed, self._held_s
+        # Our token counts are estimates, so the prediction is scaled to the host's own count.
+        scale = usage.input_tokens / prompt.tokens if usage.input_tokens and prompt.tokens else prompt.scale
+        attempt.predicted_read_tokens = round(flight.candidate.warm_tokens * scale)
+        unaided = to_nano(self._dispatcher.unaided_usd(flight))
+        if (
+            unaided is not None
+            and attempt.unaided_nano_usd is not None
+            and attempt.computed_nano_usd is not None
+        ):
+            attempt.unaided_nano_usd = max(0, attempt.unaided_nano_usd + unaided - attempt.computed_nano_usd)
+        return attempt
+
+    def _follow_up(self, sent: Outgoing) -> None:
+        """What may be spent, or has been, on keeping this prompt cached."""
+        call, services, flight = self.call, self._services, self.flight
+        if call.creates_cache and self._reader:
+            services.client_rentals.called("POST", call.path, self.upstream, call.tenant, self._reader.whole)
+        if services.client_rentals.leases:
+            services.client_rentals.used_by(flight.prompt.refs, call.http.headers)
+        if not sent.edits.rental and services.own_rentals.applies(flight, self.upstream, call.http.headers):
+            services.own_rentals.observe(flight, self.upstream, sent.request, call.path)
+        if flight.plan.allowance and flight.plan.allowance.keep_alive and not self.target.self_hosted:
+            again = Sent(self.upstream, call.url_at(self.upstream), sent.headers, sent.plain_body)
+            services.pings.schedule.offer(flight, again, len(sent.plain_body))
 
     def _pin_made(self) -> None:
         if self._tally.made:
@@ -150,4 +178,4 @@ class LiveAttempt:
 
     def _pin(self, keys: tuple[int, ...], creator: str | None) -> None:
         if self.call.tracks_objects:
-            self.call.services.pins.add(keys, self.upstream.account, creator, self._clock())
+            self._services.pins.add(keys, self.upstream.account, creator, self._clock())

@@ -1,5 +1,3 @@
-from random import getrandbits
-
 from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
@@ -8,13 +6,8 @@ from warmlane.gateway import headers
 from warmlane.gateway.routes import Route
 from warmlane.gateway.services import Services
 from warmlane.gateway.upstreams import Upstream, address
-from warmlane.state.dispatcher import Caller
+from warmlane.state.flight import Caller
 from warmlane.wire.endpoints import endpoint_of, model_in, with_model
-
-
-def new_request_id(now: float) -> str:
-    """Ids sort by time, so the ledger's index grows at its end."""
-    return f"{int(now * 1000):012x}{getrandbits(48):012x}"
 
 
 class Call:
@@ -35,6 +28,7 @@ class Call:
         self.provider_route, self.path = services.routes.split(path, http.headers)
         self.endpoint = endpoint_of(self.path) if http.method == "POST" else None
         self.format = self.endpoint.wire.name if self.endpoint else headers.format_hinted_by(http.headers)
+        self.creates_cache = self.endpoint is not None and self.endpoint.creates_cache
         watched = services.config.server.watch or headers.is_subscription(http.headers)
         self.takes_edits = self.endpoint is not None and self.endpoint.takes_edits and not watched
 

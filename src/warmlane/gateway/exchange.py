@@ -11,7 +11,7 @@ from warmlane.gateway.bodies import CODINGS, MAX_BODY_BYTES
 from warmlane.gateway.call import Call
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
-from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of
+from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of, retry_after_s
 from warmlane.wire.reply import Reader
 
 MAX_ERROR_BYTES = 2**20
@@ -53,7 +53,7 @@ class Exchange:
         outcome.status = reply.status
         if reply.status >= 400:
             outcome.error_status = reply.status
-            outcome.retry_after_s = headers.retry_after_s(reply.headers, call.services.clock())
+            outcome.retry_after_s = retry_after_s(reply.headers, call.services.clock())
 
     @property
     def streams_events(self) -> bool:

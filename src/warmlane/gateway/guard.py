@@ -10,11 +10,10 @@ from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
 
-from warmlane.config import Config
+from warmlane.config import Config, key_in
 from warmlane.core.errors import InputError
 from warmlane.gateway.headers import GATEWAY_KEY, credentials_of
 from warmlane.gateway.refusal import Refusal
-from warmlane.gateway.upstreams import secret
 from warmlane.net.urls import as_address, is_loopback
 
 COUNTING_PATHS = ("*/messages/count_tokens", "*/responses/input_tokens", "*:countTokens", "/tokenize")
@@ -31,21 +30,25 @@ class Guard:
     def __init__(self, config: Config) -> None:
         server = self._server = config.server
         self._local = is_loopback(server.host)
-        if not self._local and not config.tenants and any(u.api_key_env for u in config.upstreams.values()):
+        if (
+            not self._local
+            and not config.tenants
+            and any(u.api_key_env or u.google_credentials for u in config.upstreams.values())
+        ):
             raise InputError(
                 f"anyone who can reach {server.host} could spend the upstreams' keys; "
                 "add [tenants.NAME] with a key_env, or listen on 127.0.0.1"
             )
         self._tenants: dict[bytes, Tenant] = {}
         for name, tenant in config.tenants.items():
-            key = _digest(secret(tenant.key_env, f"tenants.{name}.key_env"))
+            key = _digest(key_in(tenant.key_env, f"tenants.{name}.key_env"))
             if key in self._tenants:
                 raise InputError(f"tenants {self._tenants[key].name} and {name} have the same key")
             self._tenants[key] = Tenant(
                 name, None if tenant.upstreams is None else frozenset(tenant.upstreams)
             )
         admin_env = server.admin_key_env
-        self._admin = _digest(secret(admin_env, "server.admin_key_env")) if admin_env else None
+        self._admin = _digest(key_in(admin_env, "server.admin_key_env")) if admin_env else None
         self._is_own_host = lru_cache(maxsize=64)(self._check_host)
 
     def check_source(self, request: web.BaseRequest) -> None:

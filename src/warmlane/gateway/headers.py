@@ -1,8 +1,6 @@
 """Headers pass through, but for those of one connection and for credentials."""
 
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
-from math import isfinite
 
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy, istr
@@ -56,7 +54,7 @@ def own_credentials(upstream: Upstream, format: Format) -> dict[str, str]:
     if not upstream.key:
         return {}
     header = upstream.provider.endpoint(format).auth_header
-    return {header: f"Bearer {upstream.key}" if header == "authorization" else upstream.key}
+    return {header: f"Bearer {upstream.key}" if header == "authorization" else str(upstream.key)}
 
 
 def for_client(incoming: CIMultiDictProxy[str], upstream: Upstream, request_id: str) -> CIMultiDict[str]:
@@ -69,22 +67,6 @@ def for_client(incoming: CIMultiDictProxy[str], upstream: Upstream, request_id: 
 
 def without_keys(query: str) -> str:
     return "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in KEY_PARAMETERS)
-
-
-def retry_after_s(headers: Mapping[str, str], now: float) -> float | None:
-    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if value := headers.get(name):
-            try:
-                seconds = (
-                    float(value) * unit_s
-                    if "," not in value
-                    else parsedate_to_datetime(value).timestamp() - now
-                )
-            except ValueError:
-                continue
-            if isfinite(seconds):
-                return max(0, seconds)
-    return None
 
 
 def _end_to_end(incoming: CIMultiDictProxy[str]) -> CIMultiDict[str]:

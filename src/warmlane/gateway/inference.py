@@ -6,13 +6,15 @@ from aiohttp import web
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core.failover import Step, most_telling, next_step
-from warmlane.core.plan import Plan
+from warmlane.core.plan import Plan, Target
+from warmlane.core.prompt import Prompt
 from warmlane.gateway import bodies, headers
 from warmlane.gateway.attempt import LiveAttempt
 from warmlane.gateway.call import Call
+from warmlane.gateway.editing import repaired
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.routes import MAX_MODEL_NAME
-from warmlane.state.dispatcher import Caller
+from warmlane.state.flight import Caller
 from warmlane.wire.endpoints import Endpoint
 from warmlane.wire.format import Request
 from warmlane.wire.router import wishes_of
@@ -21,7 +23,9 @@ from warmlane.wire.router import wishes_of
 async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
     body = await bodies.receive(call.http)
     request = endpoint.wire.read(await bodies.decoded(call.http, body), endpoint.model, endpoint.streams)
-    plan = await _plan(call, request)
+    targets = await _targets(call, request)
+    received = repaired(call, body, request, targets)
+    plan = await _plan(call, received.request.prompt, targets)
     attempts: list[LiveAttempt] = []
     step: Step | None = Step(plan.candidates[0], plan.reason)
     final = None
@@ -29,12 +33,14 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
         while step:
             if step.wait_s:
                 await asyncio.sleep(step.wait_s)
-            attempts.append(attempt := LiveAttempt(call, request, body, plan, step, len(attempts) + 1))
+            attempts.append(attempt := LiveAttempt(call, received, plan, step, len(attempts) + 1))
             if await attempt.begin():
                 _close_failures(attempts)
                 return await attempt.deliver()
-            edited, own_key = bool(attempt.edits.optional()), bool(attempt.upstream.key)
-            step = next_step(plan, step, attempt.fail(), edited=edited, own_key=own_key)
+            assert attempt.sent
+            step = next_step(
+                plan, step, attempt.fail(), attempt.sent.edits, own_key=bool(attempt.upstream.key)
+            )
         final = attempts[most_telling([attempt.outcome for attempt in attempts])]
         return await _deliver_failure(final, plan)
     finally:
@@ -42,7 +48,7 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
             attempt.close(final=attempt is (final or attempts[-1]))
 
 
-async def _plan(call: Call, request: Request) -> Plan:
+async def _targets(call: Call, request: Request) -> tuple[Target, ...]:
     services, prompt = call.services, request.prompt
     if len(prompt.model) > MAX_MODEL_NAME:
         raise Refusal(400, "invalid_model", f"The model's name is over {MAX_MODEL_NAME} characters long.")
@@ -56,21 +62,31 @@ async def _plan(call: Call, request: Request) -> Plan:
         )
         keys.append(wishes.policies.hex())  # a host that one policy bars is not down for the others
     call.caller = Caller(call.tenant, xxh3_64_intdigest(ascii(keys).encode()) if keys else 0)
-    targets = call.route.targets(prompt.model, prompt.format, call.allowed)
-    owner = None
+    return call.route.targets(prompt.model, prompt.format, call.allowed)
+
+
+async def _plan(call: Call, prompt: Prompt, targets: tuple[Target, ...]) -> Plan:
+    services, owner = call.services, None
     if prompt.refs and call.tracks_objects:
         owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
-    return services.dispatcher.plan(prompt, targets, call.route.policy, call.caller, owner, services.clock())
+    now = services.clock()
+    allowance = services.allowance(now) if call.takes_edits else None
+    return services.dispatcher.plan(
+        prompt, targets, call.caller, now, policy=call.route.policy, allowance=allowance, owner=owner
+    )
 
 
 def _close_failures(attempts: list[LiveAttempt]) -> None:
     *failures, success = attempts
     for failure in failures:
         failure.close(final=False)
-    if success.step.plain:
+    if success.step.plain and (refused := failures[-1].sent):
         # The request was fine, so it was our edit that the host refused.
         services = success.call.services
-        services.dispatcher.suspend(success.flight, failures[-1].edits, services.clock())
+        if refused.edits.rental:
+            services.own_rentals.vanished(refused.edits.rental.name)
+        else:
+            services.dispatcher.suspend(success.flight, refused.edits, services.clock())
 
 
 async def _deliver_failure(attempt: LiveAttempt, plan: Plan) -> web.StreamResponse:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from warmlane.core.attempt import Attempt
 from warmlane.core.money import NANO_PER_USD
+from warmlane.gateway.alerts import Alerts
 from warmlane.ledger import Ledger
 from warmlane.state.dispatcher import Dispatcher
 
@@ -22,6 +23,8 @@ LABELS = ("upstream", "model", "tenant")
 
 class Series(Struct):
     results: Counter[str] = field(default_factory=Counter)
+    misses: Counter[str] = field(default_factory=Counter)  # by cause
+    lost_nano_usd: Counter[str] = field(default_factory=Counter)
     input_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
@@ -34,8 +37,11 @@ class Series(Struct):
 
 
 class Metrics(Collector):
-    def __init__(self, dispatcher: Dispatcher, ledger: Ledger, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, ledger: Ledger, alerts: Alerts, clock: Callable[[], float]
+    ) -> None:
         self._dispatcher, self._ledger, self._clock = dispatcher, ledger, clock
+        self._alerts = alerts
         self._series: dict[tuple[str, str, str], Series] = {}
         self._models: set[str] = set()
         self.refusals: Counter[str] = Counter()
@@ -55,7 +61,10 @@ class Metrics(Collector):
             attempt.tenant or "",
         )
         series = self._series.get(key) or self._series.setdefault(key, Series())
-        series.results[attempt.result] += 1
+        series.results[attempt.result if attempt.kind == "request" else attempt.kind] += 1
+        if attempt.cause:
+            series.misses[attempt.cause] += 1
+            series.lost_nano_usd[attempt.cause] += attempt.lost_nano_usd or 0
         series.input_tokens += attempt.input_tokens or 0
         series.cache_read_tokens += attempt.cache_read_tokens or 0
         series.cache_write_tokens += attempt.cache_write_tokens or 0
@@ -77,6 +86,10 @@ class Metrics(Collector):
         attempts = _counter("attempts", "Calls to upstreams, by how they ended.", *LABELS, "result")
         cost = _counter("cost_usd", "Spend: billed if the reply stated it, else computed.", *LABELS, "basis")
         no_cache = _counter("no_cache_cost_usd", "The same tokens at list price with no cache.", *LABELS)
+        misses = _counter("misses", "Requests that were not full hits.", *LABELS, "cause")
+        lost = _counter(
+            "lost_usd", "Estimated cost of misses, against the same requests warm.", *LABELS, "cause"
+        )
         tokens = {
             "input_tokens": _counter("input_tokens", "Input tokens, cached ones included.", *LABELS),
             "cache_read_tokens": _counter("cache_read_tokens", "Input tokens reported as read.", *LABELS),
@@ -92,6 +105,9 @@ class Metrics(Collector):
         for key, series in self._series.items():
             for result, count in series.results.items():
                 attempts.add_metric((*key, result), count)
+            for cause, count in series.misses.items():
+                misses.add_metric((*key, cause), count)
+                lost.add_metric((*key, cause), series.lost_nano_usd[cause] / NANO_PER_USD)
             for name, family in tokens.items():
                 family.add_metric(key, getattr(series, name))
             cost.add_metric((*key, "billed"), series.billed_nano_usd / NANO_PER_USD)
@@ -100,7 +116,7 @@ class Metrics(Collector):
             ttft.add_metric(
                 key, list(zip(bounds, accumulate(series.ttft_counts), strict=True)), series.ttft_sum_s
             )
-        yield from (attempts, *tokens.values(), cost, no_cache, ttft)
+        yield from (attempts, *tokens.values(), cost, no_cache, misses, lost, ttft)
 
     def _condition(self) -> Iterator[Metric]:
         up = GaugeMetricFamily(
@@ -115,7 +131,12 @@ class Metrics(Collector):
         )
         for code, count in self.refusals.items():
             refusals.add_metric([code], count)
-        yield from (up, in_flight, refusals)
+        alerts = GaugeMetricFamily(
+            "warmlane_alert", "1 while an alert is firing.", labels=["kind", "subject"]
+        )
+        for alert in self._alerts.active:
+            alerts.add_metric([alert.kind, alert.subject], 1)
+        yield from (up, in_flight, refusals, alerts)
         yield GaugeMetricFamily(
             "warmlane_index_bytes", "Size of the prefix index.", self._dispatcher.warmth.size_bytes
         )

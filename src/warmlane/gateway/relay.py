@@ -9,6 +9,7 @@ from warmlane.core.outcome import Outcome
 from warmlane.gateway import bodies
 from warmlane.gateway.call import Call
 from warmlane.gateway.exchange import Exchange
+from warmlane.gateway.rentals.clients import api_of
 from warmlane.gateway.upstreams import Upstream
 from warmlane.wire import objects
 from warmlane.wire.document import Document, spliced
@@ -43,9 +44,13 @@ async def relay(call: Call) -> web.StreamResponse:
             if exchange.outcome.error in NEVER_ARRIVED:
                 services.dispatcher.health.unreachable(upstream.name, services.clock())
                 continue
-            if call.tracks_objects and http.method == "POST" and exchange.outcome.status in (200, 201):
-                exchange.read_with(ObjectReader(made))
-            return await exchange.deliver()
+            creates = call.tracks_objects and http.method == "POST"
+            if exchange.outcome.status not in (200, 201) or not (creates or api_of(call.path)):
+                return await exchange.deliver()
+            exchange.read_with(reader := ObjectReader(made if creates else []))
+            response = await exchange.deliver()
+            services.client_rentals.called(http.method, call.path, upstream, call.tenant, reader.whole)
+            return response
         finally:
             load.in_flight -= 1
             exchange.close()

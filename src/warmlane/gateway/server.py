@@ -1,36 +1,29 @@
-"""Wiring, and the gateway's life from start to stop."""
+"""The gateway's life from start to stop."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-import msgspec
 from aiohttp import web
 
 from warmlane.catalog import Catalog, preload_prices
 from warmlane.config import Config
 from warmlane.core.errors import InputError
 from warmlane.gateway.app import handle
+from warmlane.gateway.faults import log_fault
 from warmlane.gateway.guard import Guard
-from warmlane.gateway.metrics import Metrics
-from warmlane.gateway.pins import Pins
-from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
 from warmlane.gateway.services import Services
 from warmlane.ledger import Ledger
-from warmlane.ledger.seeds import load_seeds
 from warmlane.net.client import MAX_HEADER_BYTES, open_session
-from warmlane.state.dispatcher import Dispatcher
 
-log = logging.getLogger("warmlane")
-
-SNAPSHOT = "dispatcher"
+TICK_S = 0.5
 SNAPSHOT_BYTES_PER_S = 100_000  # a large index is saved less often
-DRAIN_S = 25  # Kubernetes and systemd wait longer than this before they kill
+DRAIN_S = 20  # Kubernetes and systemd wait longer than this before they kill
 
 # aiohttp logs the bytes of a malformed request, which may hold a key or a prompt.
 _silent = logging.getLogger("warmlane.http")
@@ -49,25 +42,23 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
     async with AsyncExitStack() as stack:
         ledger = Ledger(config.server.ledger)
         stack.callback(ledger.close)
-        dispatcher = _restored(ledger)
-        stack.callback(_save, dispatcher, ledger)
         session = await stack.enter_async_context(open_session(config.server.timeout_s))
-        services = Services(
-            config=config,
-            clock=clock,
-            guard=guard,
-            routes=routes,
-            dispatcher=dispatcher,
-            pins=Pins(ledger),
-            ledger=ledger,
-            metrics=Metrics(dispatcher, ledger, clock),
-            routers=Routers(session),
-            session=session,
-            secret=ledger.secret(),
-        )
+        services = Services(config, guard, routes, ledger, session, clock)
+        stack.push_async_callback(services.close)
         runner = await _listen(services)
         stack.push_async_callback(runner.cleanup)
-        stack.callback(asyncio.create_task(_keep_saving(dispatcher, ledger)).cancel)
+
+        async def save() -> None:
+            await asyncio.sleep(services.save() / SNAPSHOT_BYTES_PER_S)
+
+        for chore in (
+            save,
+            services.pings.send_due,
+            services.tend_rentals,
+            services.refresh_tokens,
+            services.raise_alerts,
+        ):
+            stack.callback(asyncio.create_task(_repeat(chore)).cancel)
         if not routes.upstreams or not all(upstream.provider.self_hosted for upstream in routes.upstreams):
             asyncio.get_running_loop().run_in_executor(None, preload_prices)
         host, port = runner.addresses[0][:2]
@@ -94,22 +85,10 @@ async def _listen(services: Services) -> web.ServerRunner:
     return runner
 
 
-def _restored(ledger: Ledger) -> Dispatcher:
-    try:
-        return Dispatcher(ledger.load(SNAPSHOT), load_seeds(ledger))
-    except msgspec.DecodeError:
-        log.warning("the saved routing state cannot be read, so routing starts cold")
-        return Dispatcher()
-
-
-def _save(dispatcher: Dispatcher, ledger: Ledger) -> int:
-    if not dispatcher.changes:
-        return 0
-    dispatcher.changes = 0
-    ledger.save(SNAPSHOT, snapshot := dispatcher.snapshot())
-    return len(snapshot)
-
-
-async def _keep_saving(dispatcher: Dispatcher, ledger: Ledger) -> None:
+async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
     while True:
-        await asyncio.sleep(max(0.5, _save(dispatcher, ledger) / SNAPSHOT_BYTES_PER_S))
+        await asyncio.sleep(TICK_S)
+        try:
+            await chore()
+        except Exception as error:
+            log_fault(chore.__name__, error)

@@ -1,35 +1,142 @@
-from collections.abc import Callable
-from dataclasses import dataclass
+"""What every request shares, wired in one place."""
 
+import asyncio
+import logging
+from collections.abc import Callable
+
+import msgspec
 from aiohttp import ClientSession
 
-from warmlane.config import Config
+from warmlane.config import Config, key_in
 from warmlane.core.attempt import Attempt
+from warmlane.core.budget import DAY_S
+from warmlane.core.errors import InputError
+from warmlane.core.spending import Allowance
+from warmlane.gateway.alerts import Alerts
+from warmlane.gateway.explanations import Explanations
+from warmlane.gateway.google import GoogleToken
 from warmlane.gateway.guard import Guard
+from warmlane.gateway.holds import Holds
 from warmlane.gateway.metrics import Metrics
+from warmlane.gateway.pings import Pings, Sent
 from warmlane.gateway.pins import Pins
+from warmlane.gateway.rentals.book import Book, is_orphan
+from warmlane.gateway.rentals.clients import ClientRentals
+from warmlane.gateway.rentals.own import OwnRentals
 from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
 from warmlane.ledger import Ledger
+from warmlane.ledger.leases import read_leases
+from warmlane.ledger.seeds import load_seeds
+from warmlane.state.alerts import Watch
 from warmlane.state.dispatcher import Dispatcher
+from warmlane.state.keepalive import KeepAlive
+from warmlane.wire.repairs import Repairs
+
+log = logging.getLogger("warmlane")
+
+SNAPSHOT = "dispatcher"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Services:
-    """What every request shares."""
+    def __init__(
+        self,
+        config: Config,
+        guard: Guard,
+        routes: Routes,
+        ledger: Ledger,
+        session: ClientSession,
+        clock: Callable[[], float],
+    ) -> None:
+        self.config, self.guard, self.routes = config, guard, routes
+        self.ledger, self.session, self.clock = ledger, session, clock
+        self.secret = ledger.secret()
+        self.dispatcher = dispatcher = _restored(ledger)
+        self.alerts, self._watch = Alerts(session, _webhook_url(config)), Watch()
+        self.metrics = Metrics(dispatcher, ledger, self.alerts, clock)
+        self.explanations = Explanations(self.record)
+        self.pins, self.routers, self.holds, self.repairs = (
+            Pins(ledger),
+            Routers(session),
+            Holds(dispatcher),
+            Repairs(),
+        )
 
-    config: Config
-    clock: Callable[[], float]
-    guard: Guard
-    routes: Routes
-    dispatcher: Dispatcher
-    pins: Pins
-    routers: Routers
-    ledger: Ledger
-    metrics: Metrics
-    session: ClientSession
-    secret: bytes
+        caching = config.caching
+        self._allowances = [
+            Allowance(markers=caching.markers, keep_alive=pings, max_lifetime_s=caching.max_lifetime_s)
+            for pings in (False, True)
+        ]
+        schedule: KeepAlive[Sent] = KeepAlive(
+            dispatcher.warmth, dispatcher.ping_budget, caching.keep_alive_usd_per_day
+        )
+        self.pings = Pings(schedule, session, self.record, clock)
+
+        self._book = Book(ledger, session, routes.upstreams, self.record, clock)
+        today = clock() // DAY_S * DAY_S
+        leases = read_leases(ledger.location, today)
+        ours = [lease for lease in leases if lease.owner == "warmlane"]
+        spent_usd = sum(lease.committed_usd for lease in ours if lease.name or lease.state != "released")
+        self.own_rentals = OwnRentals(
+            self._book, caching.rent_usd_per_day, spent_usd, list(filter(is_orphan, ours))
+        )
+        self.client_rentals = ClientRentals(
+            self._book, [e for e in leases if e.owner == "client" and is_orphan(e)]
+        )
+
+    def allowance(self, now: float) -> Allowance:
+        return self._allowances[self.pings.schedule.has_funds(now)]
 
     def record(self, attempt: Attempt) -> None:
         self.ledger.append(attempt)
         self.metrics.observe(attempt)
+        self._watch.observe(attempt)
+
+    async def raise_alerts(self) -> None:
+        now, records = self.clock(), self.dispatcher.learnt.records.items()
+        await self.alerts.update(
+            list(self._watch.alerts(records, self.client_rentals.leases.values(), now)), now
+        )
+
+    async def tend_rentals(self) -> None:
+        self.client_rentals.tend()
+        await self.own_rentals.tend()
+
+    async def refresh_tokens(self) -> None:
+        for key in {upstream.key for upstream in self.routes.upstreams}:
+            if isinstance(key, GoogleToken) and key.is_due():
+                await asyncio.to_thread(key.refresh)
+
+    def save(self) -> int:
+        """Queue a snapshot of what was learnt, if anything was. Returns its size."""
+        if not self.dispatcher.changes:
+            return 0
+        self.dispatcher.changes = 0
+        self.ledger.save(SNAPSHOT, snapshot := self.dispatcher.snapshot())
+        return len(snapshot)
+
+    async def close(self) -> None:
+        self.explanations.drain()
+        self.save()
+        try:
+            async with asyncio.timeout(10):
+                await self.own_rentals.release_all()
+        except TimeoutError:
+            log.warning("some rented caches were not deleted in time; the next start will see to them")
+        self._book.shut()
+
+
+def _webhook_url(config: Config) -> str | None:
+    variable = config.alerts.webhook_url_env
+    url = key_in(variable, "alerts.webhook_url_env") if variable else config.alerts.webhook_url
+    if url and not url.startswith(("http://", "https://")):
+        raise InputError("alerts: the webhook's URL must start with http:// or https://")
+    return url
+
+
+def _restored(ledger: Ledger) -> Dispatcher:
+    try:
+        return Dispatcher(ledger.load(SNAPSHOT), load_seeds(ledger))
+    except msgspec.DecodeError:
+        log.warning("the saved routing state cannot be read, so routing starts cold")
+        return Dispatcher()

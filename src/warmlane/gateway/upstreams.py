@@ -1,20 +1,21 @@
 """The servers that requests go to, built from the configuration."""
 
-import os
-import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from msgspec import structs
 from yarl import URL
 
 from warmlane.catalog import Catalog, PriceList, Provider
 from warmlane.catalog.router_hosts import RouterHost, RouterPrices
-from warmlane.config import UpstreamConfig, checked_url
+from warmlane.config import UpstreamConfig, checked_url, key_in
+from warmlane.core.bill import token_rates
 from warmlane.core.contract import Format
 from warmlane.core.errors import InputError
 from warmlane.core.money import Rates
 from warmlane.core.outcome import Outcome
+from warmlane.gateway.google import GoogleToken
 from warmlane.net.client import proxy_for
 from warmlane.net.urls import joined
 from warmlane.wire.endpoints import endpoint_of
@@ -30,7 +31,8 @@ class Upstream:
     account: str
     prices: PriceList | RouterPrices
     proxy: URL | None
-    key: str | None = None
+    key: str | GoogleToken | None = None
+    kms_key: str | None = None
     at_own_url: bool = False  # then each format has the path that the catalogue gives it
     quantizations: tuple[str, ...] = ()
     host: RouterHost | None = None  # where this is one host behind a router
@@ -38,12 +40,18 @@ class Upstream:
     def __repr__(self) -> str:
         return f"Upstream({self.name})"
 
-    def rates(self, model: str, format: Format, outcome: Outcome) -> Rates | None:
+    def rates(self, model: str, format: Format, outcome: Outcome, *, marked: bool) -> Rates | None:
         """A host may answer, and bill, as another model than the one that was asked for."""
         if (tokens := outcome.usage.input_tokens) is None:
             return None
         terms = (format, tokens, outcome.started_at, outcome.service_tier)
-        return self.prices.rates(outcome.served_model or model, *terms) or self.prices.rates(model, *terms)
+        rates = self.prices.rates(outcome.served_model or model, *terms) or self.prices.rates(model, *terms)
+        if rates and marked:
+            read = token_rates(rates, self.provider.contract(model, format), marked=True)[1]
+            return (
+                rates if read in (rates.cache_read, rates.input) else structs.replace(rates, cache_read=read)
+            )
+        return rates
 
 
 def configured(group: str, config: UpstreamConfig, catalog: Catalog) -> list[Upstream]:
@@ -65,13 +73,15 @@ def configured(group: str, config: UpstreamConfig, catalog: Catalog) -> list[Ups
         raise InputError(f"{where}: a URL is listed twice")
     if not all(name.isascii() and name.isprintable() for name in names):
         raise InputError(f"{where}: names and URLs go into a header, so they must be printable ASCII")
-    key = secret(config.api_key_env, f"{where}.api_key_env") if config.api_key_env else None
+    key: str | GoogleToken | None = GoogleToken(where) if config.google_credentials else None
+    key = key_in(config.api_key_env, f"{where}.api_key_env") if config.api_key_env else key
     prices = PriceList(provider, config.prices)
     return [
         replace(
             plain(name, provider, url),
             group=group,
             key=key,
+            kms_key=config.kms_key,
             account=config.account or name,
             prices=prices,
             quantizations=tuple(each.lower() for each in config.quantizations),
@@ -93,17 +103,6 @@ def plain(name: str, provider: Provider, url: str) -> Upstream:
         prices=PriceList(provider),
         proxy=proxy_for(url),
     )
-
-
-def secret(variable: str, where: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", variable) or (len(variable) > 30 and not variable.isupper()):
-        # People paste the key itself here, and it must not reach a log.
-        raise InputError(f"{where} takes the name of an environment variable, not the key")
-    if not (value := os.environ.get(variable, "").strip()):
-        raise InputError(f"{where}: the environment variable {variable} is not set")
-    if not (value.isascii() and value.isprintable()):
-        raise InputError(f"{where}: the value of {variable} has characters that a header cannot hold")
-    return value
 
 
 @lru_cache(maxsize=4096)

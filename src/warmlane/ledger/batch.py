@@ -47,7 +47,8 @@ class Batch:
 
     def write(self, connection: Connection) -> None:
         if added := _attempts.insert(connection, list(map(_row, self.attempts))):
-            rollups.add_newest(connection, added)
+            rollups.TOTALS.add_newest(connection, added)
+            rollups.LOSSES.add_newest(connection, added)
         _pins.insert(connection, [(key, *pin) for key, pin in self.pins.items()])
         _snapshots.insert(connection, list(self.snapshots.items()))
 

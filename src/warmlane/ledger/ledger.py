@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from sqlalchemy import Connection, select
 
@@ -87,6 +88,10 @@ class Ledger:
         """32 random bytes that were made with the ledger. Blocks."""
         with self._engine.connect() as connection:
             return bytes(connection.execute(select(schema.secret)).scalar_one())
+
+    def transaction(self) -> AbstractContextManager[Connection]:
+        """For a write that cannot wait in the queue."""
+        return database.writing(self._engine)
 
     def flush(self) -> None:
         """Block until all that is queued is written. After TimeoutError it is still queued."""

@@ -21,20 +21,9 @@ from sqlalchemy import (
 )
 
 from warmlane.core.errors import InputError
-from warmlane.core.money import NANO_PER_USD
 from warmlane.ledger import database, rollups
-from warmlane.ledger.rows import storable_text
-from warmlane.ledger.schema import Name, Seconds
-
-
-class Selection(Struct, frozen=True, kw_only=True):
-    """Attempts that started at or after `since` and before `until` (Unix times), with these exact names."""
-
-    since: float | None = None
-    until: float | None = None
-    tenant: str | None = None
-    model: str | None = None
-    upstream: str | None = None
+from warmlane.ledger.losses import Loss, read_losses
+from warmlane.ledger.selection import Selection, usd
 
 
 class Totals(Struct, frozen=True, kw_only=True):
@@ -53,6 +42,14 @@ class Totals(Struct, frozen=True, kw_only=True):
     computed_usd: float | None  # only of attempts with no billed figure
     no_cache_cost_usd: float | None
     net_savings_usd: float | None
+    warmlane_savings_usd: (
+        float | None
+    )  # estimated: the part that the client's own caching would not have saved
+    keep_alive_usd: float | None
+    rent_usd: float | None  # with the creation of the objects
+    lost_usd: float | None
+    warm_ttft_s: float | None  # the mean, over streams that read at least half of their prompt
+    cold_ttft_s: float | None
     unpriced_attempts: int
     unreported_cache_attempts: int
     no_usage_attempts: int
@@ -64,6 +61,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
     ledger: str
     totals: Totals
+    misses: list[Loss]  # the dearest cause first
+    opt_in_savings_usd: dict[str, float]  # what each feature that is off would have saved, at most
     by_model: dict[str, Totals]
     by_upstream: dict[str, Totals]
     by_day: dict[str, Totals]
@@ -74,17 +73,21 @@ def read_report(location: str | None, selection: Selection) -> Report:
     """Only the default ledger may be missing: that is a new user, where any other is a typing slip."""
     path = database.locate(location)
     groups: dict[str, dict[Any, Totals]] = defaultdict(dict)
+    misses, remedies = list[Loss](), dict[str, float]()
     with database.reading(path) as connection:
         if connection is None and location and not path.exists():
             raise InputError(f"there is no ledger at {path}; give the path that `warmlane serve` uses")
         if connection is not None and (query := _query(selection)) is not None:
+            misses, remedies = read_losses(connection, selection)
             for sums in connection.execute(query).mappings():
                 if sums["attempts"]:
-                    groups[sums["dimension"]][sums["name"]] = _totals(sums)
+                    groups[sums["dimension"]][sums["name"]] = totals_of(sums)
     tenants = _dearest_first(groups["tenant"])
     return Report(
         ledger=str(path),
-        totals=groups["total"].get("") or _totals(dict.fromkeys(rollups.MEASURES, 0)),
+        totals=groups["total"].get("") or totals_of(dict.fromkeys(rollups.MEASURES, 0)),
+        misses=misses,
+        opt_in_savings_usd=remedies,
         by_model=_dearest_first(groups["model"]),
         by_upstream=_dearest_first(groups["upstream"]),
         by_day=dict(sorted((_date(int(day)), totals) for day, totals in groups["day"].items())),
@@ -94,20 +97,13 @@ def read_report(location: str | None, selection: Selection) -> Report:
 
 def _query(selection: Selection) -> CompoundSelect[Any] | None:
     """One statement for every breakdown, so that they agree while a gateway writes."""
-    until = Seconds.MAX + 1 if selection.until is None else selection.until
-    parts = rollups.between(selection.since or 0, until)
-    if not parts:
+    if (chosen := selection.sums(rollups.TOTALS)) is None:
         return None
-    for dimension in rollups.DIMENSIONS:
-        if (name := getattr(selection, dimension)) is not None:
-            stored = storable_text(name, Name.length)
-            parts = [part.where(part.selected_columns[dimension] == stored) for part in parts]
-    chosen = union_all(*parts).cte("chosen")
     # Each pass over many rows costs a sort, so four breakdowns come from two passes.
     day = (chosen.c.start // rollups.DAY).label("day")
-    days = select(day, *_sums(chosen)).group_by(day).cte("days")
+    days = select(day, *sums_of(chosen)).group_by(day).cte("days")
     names = chosen.c[rollups.DIMENSIONS]
-    named = select(*names, *_sums(chosen)).group_by(*names).cte("named")
+    named = select(*names, *sums_of(chosen)).group_by(*names).cte("named")
     return union_all(
         _breakdown("total", literal(""), named),
         _breakdown("day", cast(days.c.day, Text), days).group_by(days.c.day),
@@ -116,28 +112,30 @@ def _query(selection: Selection) -> CompoundSelect[Any] | None:
 
 
 def _breakdown(dimension: str, name: ColumnElement[str], source: CTE) -> Select[*tuple[Any, ...]]:
-    return select(literal(dimension).label("dimension"), name.label("name"), *_sums(source))
+    return select(literal(dimension).label("dimension"), name.label("name"), *sums_of(source))
 
 
-def _sums(source: CTE) -> list[ColumnElement[int]]:
+def sums_of(source: CTE) -> list[ColumnElement[int]]:
     return [cast(func.sum(source.c[name]), BigInteger).label(name) for name in rollups.MEASURES]
 
 
-def _totals(sums: Mapping[Any, Any]) -> Totals:
+def totals_of(sums: Mapping[Any, Any]) -> Totals:
     billed, computed = sums["billed_nano_usd"], sums["computed_nano_usd"]
     return Totals(
         **{name: sums[name] for name in Totals.__struct_fields__ if name in rollups.MEASURES},
         hit_rate=sums["hit_tokens"] / sums["hit_or_miss_tokens"] if sums["hit_or_miss_tokens"] else None,
-        cost_usd=_usd(computed if billed is None else billed + (computed or 0)),
-        billed_usd=_usd(billed),
-        computed_usd=_usd(computed),
-        no_cache_cost_usd=_usd(sums["no_cache_nano_usd"]),
-        net_savings_usd=_usd(sums["saved_nano_usd"]),
+        cost_usd=usd(computed if billed is None else billed + (computed or 0)),
+        billed_usd=usd(billed),
+        computed_usd=usd(computed),
+        no_cache_cost_usd=usd(sums["no_cache_nano_usd"]),
+        net_savings_usd=usd(sums["saved_nano_usd"]),
+        warmlane_savings_usd=usd(sums["added_nano_usd"]),
+        keep_alive_usd=usd(sums["ping_nano_usd"]),
+        rent_usd=usd(sums["rent_nano_usd"]),
+        lost_usd=usd(sums["lost_nano_usd"]),
+        warm_ttft_s=sums["warm_ttft_ms"] / sums["warm_streams"] / 1000 if sums["warm_streams"] else None,
+        cold_ttft_s=sums["cold_ttft_ms"] / sums["cold_streams"] / 1000 if sums["cold_streams"] else None,
     )
-
-
-def _usd(nano_usd: int | None) -> float | None:
-    return None if nano_usd is None else nano_usd / NANO_PER_USD
 
 
 def _date(day: int) -> str:

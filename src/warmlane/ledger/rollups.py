@@ -1,6 +1,7 @@
 """Sums by day, hour and minute, so that a report reads few rows however long or busy its period."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from math import ceil, floor
 from typing import Any
@@ -11,6 +12,7 @@ from sqlalchemy import (
     Connection,
     Dialect,
     Select,
+    Table,
     case,
     cast,
     func,
@@ -22,7 +24,7 @@ from sqlalchemy import (
 )
 
 from warmlane.ledger.rows import placeholder
-from warmlane.ledger.schema import attempts, rollups
+from warmlane.ledger.schema import attempts, losses, rollups
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 SPANS = (DAY, HOUR, MINUTE)
@@ -38,6 +40,9 @@ _request = _row.kind == "request"
 _has_usage = _row.input_tokens.is_not(None)
 _cost = func.coalesce(_row.billed_nano_usd, _row.computed_nano_usd)
 _read, _input = _row.cache_read_tokens, _row.input_tokens
+_warm = _read * 2 >= _input
+_timed = _row.streamed & _row.ttft_s.is_not(None)
+_ttft_ms = cast(_row.ttft_s * 1000, BigInteger)
 
 # The one definition of each sum. SQL's sum() skips nulls, and is null if there is nothing else.
 MEASURES: dict[str, ColumnElement[Any]] = {
@@ -59,62 +64,88 @@ MEASURES: dict[str, ColumnElement[Any]] = {
     "computed_nano_usd": func.sum(_row.computed_nano_usd).filter(_row.billed_nano_usd.is_(None)),
     "no_cache_nano_usd": func.sum(_row.no_cache_nano_usd),
     "saved_nano_usd": func.sum(_row.no_cache_nano_usd - _cost),
+    "added_nano_usd": func.sum(_row.unaided_nano_usd - _cost),
+    "ping_nano_usd": func.sum(_cost).filter(_row.kind == "ping"),
+    "rent_nano_usd": func.sum(_cost).filter((_row.kind == "rent") | (_row.kind == "cache_object")),
+    "lost_nano_usd": func.sum(_row.lost_nano_usd),
+    "warm_streams": _count(_timed, _warm),
+    "warm_ttft_ms": func.sum(_ttft_ms).filter(_timed, _warm),
+    "cold_streams": _count(_timed, ~_warm),
+    "cold_ttft_ms": func.sum(_ttft_ms).filter(_timed, ~_warm),
 }
 
 
-def add_newest(connection: Connection, count: int) -> None:
-    """Add the last `count` attempts to every span. The caller has just written them, and holds the lock."""
-    connection.exec_driver_sql(_add_newest_sql(connection.dialect), (count,))
+@dataclass(frozen=True, eq=False)
+class Rollup:
+    table: Table
+    dimensions: tuple[str, ...]
+    measures: dict[str, ColumnElement[Any]]
+    condition: ColumnElement[bool]  # which attempts it counts
+
+    def add_newest(self, connection: Connection, count: int) -> None:
+        """Add the last `count` attempts to every span. The caller wrote them, and holds the lock."""
+        connection.exec_driver_sql(_add_newest_sql(self, connection.dialect), (count,))
+
+    def between(self, since: float, until: float, spans: tuple[int, ...] = SPANS) -> Iterator[Select[Any]]:
+        """Queries for rows of sums that together count each attempt in the period once."""
+        if since >= until:
+            return
+        if not spans:
+            yield self.by_minute().where(_row.started_at >= since, _row.started_at < until)
+            return
+        span, finer, columns = spans[0], spans[1:], self.table.c
+        first, last = ceil(since / span) * span, floor(until / span) * span
+        if first >= last:
+            yield from self.between(since, until, finer)
+            return
+        yield select(*columns["start", *self.dimensions, *self.measures]).where(
+            columns.span_s == span, columns.start >= first, columns.start < last
+        )
+        yield from self.between(since, first, finer)
+        yield from self.between(last, until, finer)
+
+    def by_minute(self) -> Select[Any]:
+        # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
+        near = cast(_row.started_at, BigInteger)
+        second = case((near > _row.started_at, near - 1), else_=near)
+        names = [
+            func.coalesce(_row[name], "") if _row[name].nullable else _row[name] for name in self.dimensions
+        ]
+        key = [
+            (second // MINUTE * MINUTE).label("start"),
+            *(c.label(n) for c, n in zip(names, self.dimensions, strict=True)),
+        ]
+        sums = (total.label(name) for name, total in self.measures.items())
+        return select(*key, *sums).where(self.condition).group_by(*key)
 
 
-def between(since: float, until: float) -> list[Select[Any]]:
-    """Queries for rows of sums that together count each attempt in the period once."""
-    return list(_cover(since, until, SPANS))
-
-
-def _cover(since: float, until: float, spans: tuple[int, ...]) -> Iterator[Select[Any]]:
-    if since >= until:
-        return
-    if not spans:
-        yield _by_minute().where(_row.started_at >= since, _row.started_at < until)
-        return
-    span, finer = spans[0], spans[1:]
-    first, last = ceil(since / span) * span, floor(until / span) * span
-    if first >= last:
-        yield from _cover(since, until, finer)
-        return
-    yield select(*rollups.c["start", *DIMENSIONS, *MEASURES]).where(
-        rollups.c.span_s == span, rollups.c.start >= first, rollups.c.start < last
-    )
-    yield from _cover(since, first, finer)
-    yield from _cover(last, until, finer)
-
-
-def _by_minute() -> Select[Any]:
-    # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
-    near = cast(_row.started_at, BigInteger)
-    second = case((near > _row.started_at, near - 1), else_=near)
-    key = (
-        (second // MINUTE * MINUTE).label("start"),
-        func.coalesce(_row.tenant, "").label("tenant"),
-        _row.model,
-        _row.upstream,
-    )
-    return select(*key, *(total.label(name) for name, total in MEASURES.items())).group_by(*key)
+TOTALS = Rollup(rollups, DIMENSIONS, MEASURES, true())
+LOSSES = Rollup(
+    losses,
+    (*DIMENSIONS, "cause", "change", "location", "remedy"),
+    {
+        "requests": func.count(),
+        "lost_tokens": func.sum(_row.lost_tokens),
+        "lost_nano_usd": func.sum(_row.lost_nano_usd),
+        "remedy_nano_usd": func.sum(_row.remedy_nano_usd),
+    },
+    _row.cause.is_not(None),
+)
 
 
 @cache
-def _add_newest_sql(dialect: Dialect) -> str:
+def _add_newest_sql(rollup: Rollup, dialect: Dialect) -> str:
     """Compiled once, since SQLAlchemy's work on each execution would cost more than the database's."""
+    table, dimensions, measures = rollup.table, rollup.dimensions, rollup.measures
     newest = select(_row.id).order_by(_row.id.desc()).limit(literal_column("{count}")).subquery()
-    minutes = _by_minute().where(_row.id >= select(func.min(newest.c.id)).scalar_subquery()).subquery()
+    minutes = rollup.by_minute().where(_row.id >= select(func.min(newest.c.id)).scalar_subquery()).subquery()
     spans = union_all(*(select(literal(span, BigInteger).label("span_s")) for span in SPANS)).subquery()
     start = minutes.c.start // spans.c.span_s * spans.c.span_s
-    key = (spans.c.span_s, start, *minutes.c[DIMENSIONS])
-    sums = select(*key, *(func.sum(minutes.c[name]) for name in MEASURES))
+    key = (spans.c.span_s, start, *minutes.c[dimensions])
+    sums = select(*key, *(func.sum(minutes.c[name]) for name in measures))
     sums = sums.select_from(minutes.join(spans, true())).group_by(*key)
-    insert = rollups.insert().from_select(["span_s", "start", *DIMENSIONS, *MEASURES], sums)
+    insert = table.insert().from_select(["span_s", "start", *dimensions, *measures], sums)
     sql = str(insert.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
-    added = (f"{m} = coalesce(rollups.{m} + excluded.{m}, rollups.{m}, excluded.{m})" for m in MEASURES)
-    sql += f" ON CONFLICT (span_s, start, {', '.join(DIMENSIONS)}) DO UPDATE SET {', '.join(added)}"
+    added = (f"{m} = coalesce({table}.{m} + excluded.{m}, {table}.{m}, excluded.{m})" for m in measures)
+    sql += f" ON CONFLICT (span_s, start, {', '.join(dimensions)}) DO UPDATE SET {', '.join(added)}"
     return sql.format(count=placeholder(dialect))

@@ -1,6 +1,9 @@
 """The connection pool toward upstreams."""
 
 import ssl
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from math import isfinite
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -62,3 +65,19 @@ def proxy_for(url: str) -> URL | None:
 def _is_remote(proxy: str) -> bool:
     """A proxy on another machine cannot reach our loopback."""
     return not is_loopback(urlsplit(proxy if "://" in proxy else f"//{proxy}").hostname or "")
+
+
+def retry_after_s(headers: Mapping[str, str], now: float) -> float | None:
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if value := headers.get(name):
+            try:
+                seconds = (
+                    float(value) * unit_s
+                    if "," not in value
+                    else parsedate_to_datetime(value).timestamp() - now
+                )
+            except ValueError:
+                continue
+            if isfinite(seconds):
+                return max(0, seconds)
+    return None

@@ -9,6 +9,7 @@ from warmlane.core.delivery import Delivery, Seed, learn
 from warmlane.core.outcome import Outcome
 from warmlane.core.placement import prefill_work
 from warmlane.core.plan import Candidate, Plan, Target
+from warmlane.core.prompt import Prompt
 from warmlane.core.recent import Recent
 from warmlane.core.speed import Speed
 from warmlane.core.traffic import Traffic
@@ -68,14 +69,21 @@ class Learnt:
         if not prompt.tokens:
             return
         traffic, record = self.traffic(prompt.model), self.record(target, now)
-        traffic.observe(prompt, plan.match, max(each.warm_tokens for each in plan.candidates), usage)
-        if outcome.ttft_s is not None and (len(plan.candidates) > 1 or usage.read_tokens is None):
+        match, seen = plan.match, prompt.tokens_at(plan.match.depth)
+        # What would be warm under any policy, so that a policy that writes nothing cannot prove itself right.
+        recent = outcome.started_at - match.last_at <= target.contract.lifetime_s
+        warm = seen if recent else max(each.warm_tokens for each in plan.candidates)
+        traffic.observe(prompt, seen, warm, usage, continues=match.continues)
+        if outcome.ttft_s is not None and (record.speed.count < 100 or _is_telling(prompt, candidate, now)):
             # Behind an engine's own queue, the work of others counts too.
             fresh = (
                 prefill_work(candidate.warm_tokens, prompt.tokens) + target.self_hosted * candidate.backlog
             )
             output = 0 if outcome.streamed else usage.output_tokens or 0
             record.speed.observe(fresh, prefill_work(0, candidate.warm_tokens), output, outcome.ttft_s, now)
+            record.speed.rest_s += (outcome.duration_s - outcome.ttft_s - record.speed.rest_s) / min(
+                20, record.speed.count
+            )
         # Credit is capped, so that a long calm cannot pay for a burst of trials.
         if traffic.credit < 100 * plan.expected:
             traffic.credit += bill.TRIAL_BUDGET * plan.expected
@@ -91,9 +99,14 @@ class Learnt:
             fresh_rate=fresh_rate,
             read_rate=read_rate,
             warm_share=candidate.warm_tokens / prompt.tokens,
-            seen_share=prompt.tokens_at(plan.match.depth) / prompt.tokens,
+            seen_share=seen / prompt.tokens,
             by_latency=record.speed.hit_share(),
             now=now,
         )
         if plan.reason == "trial" and discount and discount > 0.5 * (record.advertised or 1):
             traffic.credit += plan.trial_cost  # it cost no more than any other request
+
+
+def _is_telling(prompt: Prompt, candidate: Candidate, now: float) -> bool:
+    """Under heavy traffic, a sample of the warm requests says as much about speed as all of them."""
+    return 2 * candidate.warm_tokens < prompt.tokens or now - candidate.speed.at > 0.05

@@ -8,14 +8,17 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core.entries import Entry
 from warmlane.core.plan import Match
-from warmlane.core.prompt import DIGEST_BYTES, Prompt
+from warmlane.core.prompt import DIGEST_BYTES, Prompt, shared_depth
+from warmlane.core.returns import Bet
 
 MAX_BYTES = 48 * 2**20
 RUN_BYTES = 600  # a run's own size, beside its digests
+MAX_BETS = 12
 MAX_ENTRIES = 12  # for one target in one run
 
 
@@ -26,6 +29,18 @@ class Run(Struct, array_like=True, gc=False):
     last_at: float
     hint: int = 0
     forks: tuple[int, ...] = ()  # depths at which prompts have parted: the first few, and the latest
+    turn: int = 0
+    bets: list[Bet] = []
+
+
+class Visit(Struct):
+    """What a request leaves behind."""
+
+    target: str
+    entries: dict[str, list[Entry]]  # by target
+    hint: int = 0
+    turn: int = 1
+    bets: Sequence[Bet] = ()
 
 
 Path = list[tuple[int, Run, int, int]]  # key, run, and the depths at which the prompt enters and leaves it
@@ -42,7 +57,10 @@ class Warmth:
         if not path:
             return Match()
         held: dict[str, list[Entry]] = {}
+        won: list[Bet] = []
         for _, run, _, depth in path:
+            if run.bets:
+                won += [bet for bet in run.bets if bet.depth <= depth and not bet.won]
             for target, entries in run.held.items():
                 if live := [entry for entry in _within(entries, depth) if entry.until > now]:
                     held.setdefault(target, []).extend(live)
@@ -58,30 +76,40 @@ class Warmth:
             home=run.home,
             last_at=run.last_at,
             hint=run.hint,
+            turn=run.turn,
+            won=won,
             held=held,
         )
 
-    def record(
-        self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float, hint: int = 0
-    ) -> None:
+    def record(self, scope: int, prompt: Prompt, visit: Visit, now: float) -> None:
         if not prompt.digests:
             return
         path = self._walk(scope, prompt.digests)
         if not path:
             key = xxh3_64_intdigest(prompt.digests[:DIGEST_BYTES], scope)
-            path = [(key, self._add(key, Run(b"", {}, target, now)), 0, 0)]
+            path = [(key, self._add(key, Run(b"", {}, visit.target, now)), 0, 0)]
         key, run, start, depth = path[-1]
         if depth < prompt.depth:
             self._extend(scope, prompt.digests, run, start, depth)
             path[-1] = (key, run, start, prompt.depth)
-        run.home, run.last_at, run.hint = target, now, hint
+        run.home, run.last_at, run.hint, run.turn = visit.target, now, visit.hint, visit.turn
+        for target, entries in visit.entries.items():
+            self._hold(path, target, entries, now)
+        for _, run, start, depth in path if visit.bets else ():
+            new = [bet for bet in visit.bets if start < bet.depth <= depth]
+            run.bets = [bet for bet in run.bets[-MAX_BETS:] if not bet.won] + new
+        while self.size_bytes > self._max_bytes:
+            self.size_bytes -= RUN_BYTES + len(self.runs.popitem(last=False)[1].digests)
+
+    def renew(self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float) -> None:
+        self._hold(self._walk(scope, prompt.digests), target, entries, now)
+
+    def _hold(self, path: Path, target: str, entries: Sequence[Entry], now: float) -> None:
         # Parents are touched last, so that they outlive their children.
         for key, run, start, depth in reversed(path):
             if new := [entry for entry in _within(entries, depth) if entry.depth > start]:
                 run.held[target] = _merged(run.held.get(target, []), new, now)
             self.runs.move_to_end(key)
-        while self.size_bytes > self._max_bytes:
-            self.size_bytes -= RUN_BYTES + len(self.runs.popitem(last=False)[1].digests)
 
     def _walk(self, scope: int, digests: bytes) -> Path:
         path: Path = []
@@ -89,7 +117,7 @@ class Warmth:
         while offset < len(digests):
             key = xxh3_64_intdigest(view[: offset + DIGEST_BYTES], scope)
             run = self.runs.get(key)
-            if run is None or not (shared := _shared_bytes(run.digests, digests, offset)):
+            if run is None or not (shared := shared_depth(run.digests, digests, offset) * DIGEST_BYTES):
                 break
             path.append((key, run, offset // DIGEST_BYTES, (offset + shared) // DIGEST_BYTES))
             offset += shared
@@ -102,10 +130,10 @@ class Warmth:
             deeper = {name: [e for e in entries if e.depth > depth] for name, entries in run.held.items()}
             key = xxh3_64_intdigest(digests[:offset] + tail[:DIGEST_BYTES], scope)
             forks = tuple(fork for fork in run.forks if fork > depth)
-            self._add(
-                key,
-                Run(tail, {n: e for n, e in deeper.items() if e}, run.home, run.last_at, run.hint, forks),
-            )
+            held = {name: entries for name, entries in deeper.items() if entries}
+            bets = [bet for bet in run.bets if bet.depth > depth]
+            self._add(key, replace(run, digests=tail, held=held, forks=forks, bets=bets))
+            run.bets = [bet for bet in run.bets if bet.depth <= depth]
             run.held = {name: kept for name, entries in run.held.items() if (kept := _within(entries, depth))}
             run.forks = (*[fork for fork in run.forks if fork < depth][:3], depth)
         self.size_bytes += len(digests) - offset - len(tail)
@@ -139,16 +167,3 @@ def _merged(entries: list[Entry], new: list[Entry], now: float) -> list[Entry]:
 def _covers(entry: Entry, other: Entry) -> bool:
     reaches = entry.depth == other.depth if entry.exact else entry.depth >= other.depth
     return reaches and entry.exact == other.exact and entry.until >= other.until
-
-
-def _shared_bytes(run: bytes, digests: bytes, offset: int) -> int:
-    if digests.startswith(run, offset):
-        return len(run)
-    view, low, high = memoryview(run), 0, len(run) // DIGEST_BYTES
-    while high - low > 1:
-        middle = (low + high) // 2
-        if digests.startswith(view[low * DIGEST_BYTES : middle * DIGEST_BYTES], offset + low * DIGEST_BYTES):
-            low = middle
-        else:
-            high = middle
-    return low * DIGEST_BYTES

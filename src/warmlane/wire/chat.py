@@ -9,7 +9,7 @@ from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import OpenAIFormat, cut_content
 from warmlane.wire.pieces import Cutter, Pieces, Role, as_list, cut_tools
 
-ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "model"}
+ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "model", "tool": "tool"}
 
 
 def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:

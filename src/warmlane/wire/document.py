@@ -81,6 +81,23 @@ class Document:
             splices.append((end, end, (b"," if self.fields else b"") + b",".join(new)))
         return splices
 
+    def remove(self, names: Iterable[str]) -> list[Splice]:
+        """Splices that take members out. At least one must stay."""
+        splices, kept_one, names = [], False, set(names)
+        end = self.body.index(b"{") + 1
+        for name in self.fields:
+            start, end = end, self.span(name)[1]
+            if name in names:
+                splices.append((start, end, b""))
+            elif not kept_one:
+                kept_one = True
+                if splices:  # it is the first now, and loses its comma
+                    splices.append((start, self.body.index(b",", start) + 1, b""))
+        return splices
+
+    def bytes_of(self, name: str) -> bytes:
+        return self.body[slice(*self.span(name))]
+
     @cached_property
     def _starts(self) -> dict[str, int]:
         starts, position = {}, 0

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import cast
 from urllib.parse import quote, unquote
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from warmlane.core.contract import Format
 from warmlane.wire.chat import Chat
 from warmlane.wire.completions import Completions
+from warmlane.wire.document import Document
 from warmlane.wire.format import WireFormat
 from warmlane.wire.gemini import CachedContents, Gemini
 from warmlane.wire.messages import Messages
@@ -19,6 +21,8 @@ FORMATS: dict[Format, WireFormat] = {
 }
 
 _MODEL_IN_PATH = re.compile(r"/(?:deployments/([^/]+)/|(?:models|tunedModels)/(.+):\w+$)")
+_ONLY_IN_MESSAGES = re.compile(rb'"(?:input_schema|tool_use_id|media_type)"\s*:').search
+_ONLY_IN_CHAT = re.compile(rb'"(?:role"\s*:\s*"(?:system|developer|tool)|type"\s*:\s*"function)"').search
 _CREATES_CACHE = CachedContents()
 _PATHS = [
     (re.compile(pattern), wire)
@@ -64,3 +68,17 @@ def with_model(path: str, model: str) -> str:
     assert found
     start, end = found.span(1 if found[1] else 2)
     return path[:start] + quote(model, safe="/@") + path[end:]
+
+
+def wire_of(document: Document) -> WireFormat | None:
+    """The format of a body that came with no path, such as one in a file."""
+    fields = document.fields
+    for name, format in (("contents", "gemini"), ("input", "responses"), ("prompt", "completions")):
+        if name in fields and "messages" not in fields:
+            return FORMATS[cast(Format, format)]
+    if "messages" not in fields:
+        return None
+    if "system" in fields or "anthropic_version" in fields or _ONLY_IN_MESSAGES(document.body):
+        return FORMATS["messages"]
+    claude = str(document.get("model")).startswith("claude") and "max_tokens" in fields
+    return FORMATS["messages" if claude and not _ONLY_IN_CHAT(document.body) else "chat"]

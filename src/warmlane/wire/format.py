@@ -24,6 +24,7 @@ class Request(Struct):
     """An inference request as it came, and what we read in it."""
 
     wire: "WireFormat"
+    head: dict[str, Piece]  # by the member that each comes from
     history: History
     prompt: Prompt
     streamed: bool
@@ -31,6 +32,19 @@ class Request(Struct):
     @property
     def document(self) -> Document:
         return self.history.document
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [*self.head.values(), *self.history.pieces]
+
+    @property
+    def tool_segments(self) -> int:
+        return len(self.head["tools"].kinds) if "tools" in self.head else 0
+
+    def span_of(self, piece: int) -> tuple[int, int]:
+        if piece < len(self.head):
+            return self.document.span(list(self.head)[piece])
+        return self.history.span_of(piece - len(self.head))
 
 
 class Tally(Struct):
@@ -48,6 +62,7 @@ class WireFormat(ABC):
     preamble: ClassVar[dict[str, Pieces]]  # the members that the model reads before the history, in order
     settings: ClassVar[tuple[str, ...]] = ()  # members whose change loses the whole cache
     object_fields: ClassVar[tuple[str, ...]] = ()  # members that name state on the upstream
+    text_type: ClassVar[bytes] = b"text"  # of the block that a plain string stands for
     notable: ClassVar[re.Pattern[bytes]]  # finds the stream events that are worth parsing
     token: ClassVar[re.Pattern[bytes]]  # finds the first output
 
@@ -55,20 +70,24 @@ class WireFormat(ABC):
         history = self.history.read(body)
         document = history.document
         model = path_model or document.get("model")
-        prompt = _assemble(self.name, model if isinstance(model, str) else "", self.head(document), history)
+        head = self.head(document)
+        prompt = _assemble(
+            self.name, model if isinstance(model, str) else "", [*head.values(), *history.pieces]
+        )
         prompt.salt = digest_of(document, SALT_FIELDS)
         prompt.settings = digest_of(document, self.settings)
         prompt.cache_key = digest_of(document, ("prompt_cache_key",))
         prompt.output_limit = self.output_limit(document)
-        self._read_cache_options(document, prompt)
+        self.read_cache_options(document, prompt)
         for name in self.object_fields:
             named = document.get(name)
             if isinstance(named := named.get("id") if isinstance(named, dict) else named, str):
                 prompt.refs = (objects.id_key(named), *prompt.refs)
-        return Request(self, history, prompt, path_streams or document.get("stream") is True)
+                prompt.partial = prompt.partial or name != "container"
+        return Request(self, head, history, prompt, path_streams or document.get("stream") is True)
 
-    def head(self, document: Document) -> list[Piece]:
-        return [cut(raw) for name, cut in self.preamble.items() if (raw := document.fields.get(name))]
+    def head(self, document: Document) -> dict[str, Piece]:
+        return {name: cut(raw) for name, cut in self.preamble.items() if (raw := document.fields.get(name))}
 
     def output_limit(self, document: Document) -> int | None:
         for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
@@ -76,13 +95,17 @@ class WireFormat(ABC):
                 return limit
         return None
 
-    def _read_cache_options(self, document: Document, prompt: Prompt) -> None:
+    def read_cache_options(self, document: Document, prompt: Prompt) -> None:
         if isinstance(options := document.get("prompt_cache_options"), dict):
             prompt.ttl, prompt.manual = ttl_of(options), options.get("mode") == "explicit"
         if isinstance(marker := document.get("cache_control"), dict):
             prompt.marks += (Mark(prompt.markable_at(prompt.depth), ttl_of(marker)),)
         if document.get("cache_prompt") is False:
             prompt.manual = True
+        chosen = (
+            prompt.ttl or any(mark.ttl for mark in prompt.marks) or document.get("prompt_cache_retention")
+        )
+        prompt.keeps_lifetime = bool(chosen or (isinstance(options, dict) and options.get("mode")))
 
     @abstractmethod
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
@@ -103,20 +126,21 @@ def digest_of(document: Document, names: tuple[str, ...]) -> int:
     return 0 if text == b"{}" else xxh3_64_intdigest(text)
 
 
-def _assemble(name: Format, model: str, head: list[Piece], history: History) -> Prompt:
-    pieces = head + history.pieces
+def _assemble(name: Format, model: str, pieces: list[Piece]) -> Prompt:
     prompt = Prompt(
         format=name,
         model=model,
         digests=b"".join([piece.digests for piece in pieces]),
         ends=list(accumulate(chain.from_iterable([piece.sizes for piece in pieces]))),
         kinds=b"".join([piece.kinds for piece in pieces]),
+        answers_tools=bool(pieces) and pieces[-1].role == "tool",
     )
     for piece in pieces:
         if piece.role == "model":
             break
         if piece.role == "system" and prompt.head == prompt.opening:
             prompt.head += len(piece.kinds)
+            prompt.attribution ^= piece.attribution
         prompt.opening += len(piece.kinds)
     depth, refs = 0, list[int]()
     for piece in pieces:
@@ -148,6 +172,9 @@ def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
     outcome.served_model = label(reply.get("model")) or outcome.served_model
     outcome.service_tier = label(reply.get("service_tier")) or outcome.service_tier
     outcome.served_by = label(reply.get("provider")) or outcome.served_by
+    if isinstance(diagnostics := reply.get("diagnostics") or reply.get("prompt_cache_diagnostics"), dict):
+        reason = diagnostics.get("cache_miss_reason") or diagnostics.get("reason")
+        outcome.diagnosis = label(reason.get("type") if isinstance(reason, dict) else reason)
     if isinstance(metadata := reply.get("openrouter_metadata"), dict):
         endpoints = metadata.get("endpoints")
         for each in as_list(endpoints.get("available")) if isinstance(endpoints, dict) else ():

@@ -3,6 +3,7 @@
 import re
 from typing import Any, ClassVar
 
+from warmlane.core.prompt import Prompt
 from warmlane.wire import objects
 from warmlane.wire.document import Document
 from warmlane.wire.format import Tally, WireFormat, label, whole_number
@@ -55,6 +56,10 @@ class Gemini(WireFormat):
     settings = (*object_fields, "toolConfig", "tool_config")
     notable = re.compile(rb'"(?:usageMetadata|error|thoughtSignature)"')
     token = re.compile(rb'"parts"')
+
+    def read_cache_options(self, document: Document, prompt: Prompt) -> None:
+        options = document.get("cacheControl")
+        prompt.manual = isinstance(options, dict) and options.get("mode") == "OFF"
 
     def output_limit(self, document: Document) -> int | None:
         return whole_number(document.get("generationConfig"), "maxOutputTokens")

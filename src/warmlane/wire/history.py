@@ -31,7 +31,7 @@ class History:
         self, document: Document, name: str, cut: Pieces, known: Outline | None = None, *, whole: bool = False
     ) -> None:
         self.document = document
-        self._name, self._known = name, known
+        self.name, self._known = name, known
         items = None if whole else document.items(name)
         self.is_list = items is not None
         self._items: list[Raw] = items or []
@@ -44,8 +44,17 @@ class History:
     @cached_property
     def starts(self) -> "array[int]":
         """Where each item begins in the body."""
-        starts = array("I", self.document.item_starts(self._name, self._items))
+        starts = array("I", self.document.item_starts(self.name, self._items))
         return self._known.starts + starts if self._known else starts
+
+    def span_of(self, index: int) -> tuple[int, int]:
+        if not self.is_list:
+            return self.document.span(self.name)
+        starts, body = self.starts, self.document.body
+        end = starts[index + 1] if index + 1 < len(starts) else self.document.span(self.name)[1] - 1
+        while body[end - 1] in b", \t\r\n":
+            end -= 1
+        return starts[index], end
 
 
 class HistoryReader:

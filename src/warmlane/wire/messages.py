@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from msgspec import Raw
 
-from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN
+from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN, Prompt
 from warmlane.wire import objects
 from warmlane.wire.chat import ROLES
 from warmlane.wire.document import Document
@@ -45,6 +45,14 @@ def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
             _cut_block(cutter, block, whole=role == "assistant")
         cutter.marker(block)
         previous = kind
+        if kind == "tool_result":
+            cutter.role = "tool"
+
+
+def cut_markable_tools(cutter: Cutter, tools: list[dict[str, Any]] | None) -> None:
+    cut_tools(cutter, tools)
+    if tools and tools[-1].get("name") and not tools[-1].get("defer_loading"):
+        cutter.end_block(MARKABLE)
 
 
 def cut_system(cutter: Cutter, system: object) -> None:
@@ -76,16 +84,22 @@ def _cut_settings(cutter: Cutter, digest: int) -> None:
 class Messages(WireFormat):
     name = "messages"
     history = HistoryReader("messages", Pieces(cut_message))
-    preamble: ClassVar = {"tools": Pieces(cut_tools), "system": Pieces(cut_system)}
+    preamble: ClassVar = {"tools": Pieces(cut_markable_tools), "system": Pieces(cut_system)}
     settings = ("speed",)
     object_fields = ("container",)
     notable = re.compile(rb'"(?:usage"|error"|signature"|redacted_thinking")')
     token = re.compile(rb"content_block_")
     _settings_piece = Pieces(_cut_settings)
 
-    def head(self, document: Document) -> list[Piece]:
+    def head(self, document: Document) -> dict[str, Piece]:
         settings = Raw(b"%d" % digest_of(document, MESSAGE_SETTINGS))
-        return [*super().head(document), self._settings_piece(settings)]
+        return super().head(document) | {"settings": self._settings_piece(settings)}
+
+    def read_cache_options(self, document: Document, prompt: Prompt) -> None:
+        super().read_cache_options(document, prompt)
+        # The output limit must exceed a fixed thinking budget, and the budget is part of the prefix.
+        thinking = document.get("thinking")
+        prompt.pingable = not (isinstance(thinking, dict) and thinking.get("type") == "enabled")
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         message = event.get("message", event)

@@ -1,5 +1,6 @@
 """Cutting one part of a request (a message, the tools, the system prompt) into segments."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from warmlane.core.prompt import BLOCK, INNER, MARKABLE, Mark
 from warmlane.core.recent import Recent
 from warmlane.wire import objects
 
-Role = Literal["system", "user", "model"]
+Role = Literal["system", "user", "tool", "model"]
 
 BYTES_PER_TOKEN = 4
 CHUNK_BYTES = 1024
@@ -20,6 +21,9 @@ MEDIA_BYTES_PER_TOKEN = 1000
 MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 ATTRIBUTION = "x-anthropic-billing-header:"
 
+UNKNOWN_TTL = "unknown"
+
+_ANY_MARKER = re.compile(rb'"cache_control"\s*:\s*(?:null|\{\s*"(?:type"\s*:\s*"ephemeral|ttl))').findall
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -31,6 +35,7 @@ class Piece(Struct, frozen=True, gc=False):
     kinds: bytes
     marks: tuple[Mark, ...]  # depths count from the start of the piece
     refs: tuple[int, ...]
+    attribution: int
 
 
 class Cutter:
@@ -38,7 +43,7 @@ class Cutter:
 
     def __init__(self) -> None:
         self.role: Role = "system"
-        self._seed = 0
+        self._seed = self._attribution = 0
         self._digests: list[bytes] = []
         self._sizes: list[int] = []
         self._kinds = bytearray()
@@ -53,7 +58,8 @@ class Cutter:
     def text(self, text: str, *, markable: bool = True, whole: bool = False) -> None:
         if self.role == "system" and text.startswith(ATTRIBUTION):
             # The line differs in each request and Anthropic leaves it out of the prompt.
-            text, markable = text.partition("\n")[2], False
+            line, _, text = text.partition("\n")
+            self._attribution, markable = xxh3_64_intdigest(line.encode()), False
         data = text.encode()
         start = 0
         while not whole and len(data) - start > CHUNK_BYTES:
@@ -84,6 +90,11 @@ class Cutter:
                 if isinstance(marker := block.get(name), dict):
                     self._marks.append(Mark(len(self._sizes), ttl_of(marker)))
 
+    def overlooked(self, raw: Raw) -> None:
+        """A marker in a place that we do not know still counts toward the limits, so we must add none."""
+        if len(_ANY_MARKER(raw)) > len(self._marks):
+            self._marks.append(Mark(len(self._sizes), UNKNOWN_TTL))
+
     def names(self, object_id: object) -> None:
         if isinstance(object_id, str) and object_id:
             self._refs.append(objects.id_key(object_id))
@@ -94,7 +105,15 @@ class Cutter:
 
     def piece(self) -> Piece:
         digests, kinds = b"".join(self._digests), bytes(self._kinds)
-        return Piece(self.role, digests, tuple(self._sizes), kinds, tuple(self._marks), tuple(self._refs))
+        return Piece(
+            self.role,
+            digests,
+            tuple(self._sizes),
+            kinds,
+            tuple(self._marks),
+            tuple(self._refs),
+            self._attribution,
+        )
 
 
 Cut = Callable[[Cutter, Any], None]
@@ -119,6 +138,7 @@ class Pieces:
                 cutter = Cutter()
                 cutter.begin("user")
                 cutter.add(raw, BLOCK)
+            cutter.overlooked(raw)
             piece = cutter.piece()
             self._known.put(key, piece, weight=400 + 20 * len(piece.sizes))
         return piece

@@ -26,6 +26,7 @@ class Reader(ABC):
 
     def __init__(self) -> None:
         self._held = bytearray()
+        self.whole = b""  # once finished, a reply that was not a stream
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the next chunk, and return what the client should get now."""
@@ -46,8 +47,9 @@ class ObjectReader(Reader):
         self._made = made
 
     def finish(self) -> bytes:
+        self.whole = bytes(self._held)
         with suppress(InputError):
-            reply = Document(bytes(self._held))
+            reply = Document(self.whole)
             file = reply.get("file")
             names = (reply.get("id"), reply.get("name"), file.get("name") if isinstance(file, dict) else None)
             self._made += [objects.id_key(name) for name in names if isinstance(name, str)][:1]
@@ -63,7 +65,8 @@ class WholeReader(Reader):
         self._keeps_objects = keeps_objects
 
     def finish(self) -> bytes:
-        self._read_rest(bytes(self._held))
+        self.whole = bytes(self._held)
+        self._read_rest(self.whole)
         self._held.clear()
         self.wire.count(self.tally)
         usage, reporting = self.tally.outcome.usage, self.tally.reporting

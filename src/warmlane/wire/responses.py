@@ -20,7 +20,7 @@ def cut_item(cutter: Cutter, item: str | dict[str, Any]) -> None:
         cutter.begin(ROLES.get(role, "user"), role)
         cut_content(cutter, item["content"] or "", markable=role != "assistant", whole=role == "assistant")
     elif kind == "function_call_output":
-        cutter.begin("user", item.get("call_id"))
+        cutter.begin("tool", item.get("call_id"))
         cut_content(cutter, item["output"] or "", markable=True, whole=True)
     elif kind == "item_reference":
         cutter.begin("model")
@@ -28,7 +28,7 @@ def cut_item(cutter: Cutter, item: str | dict[str, Any]) -> None:
         cutter.names(item["id"])
     else:
         from_model = kind in ("reasoning", "compaction") or kind.endswith("_call")
-        cutter.begin("model" if from_model else "user" if kind.endswith("_output") else "system")
+        cutter.begin("model" if from_model else "tool" if kind.endswith("_output") else "system")
         # Codex gives identical items new ids in each thread.
         cutter.value(item, ignoring=("id", "status"))
         if kind == "reasoning" and not item.get("encrypted_content") and not item.get("content"):
@@ -55,6 +55,7 @@ class Responses(OpenAIFormat):
     preamble: ClassVar = {"tools": Pieces(cut_tools_and_stores), "instructions": Pieces(cut_instructions)}
     settings = ("text", "reasoning", "parallel_tool_calls", "service_tier")
     object_fields = ("conversation", "previous_response_id")
+    text_type = b"input_text"
     notable = re.compile(rb'"(?:response"\s*:|error"|encrypted_content")')
     token = re.compile(rb'\.delta"')
 

@@ -3,8 +3,10 @@
 from msgspec.json import encode
 
 from warmlane.core.edits import Edits
+from warmlane.wire.cache_objects import APIS
 from warmlane.wire.document import spliced
 from warmlane.wire.format import Request
+from warmlane.wire.markers import block_splices, request_options
 from warmlane.wire.router import pinning
 from warmlane.wire.unasked_usage import asking_for_usage
 
@@ -21,4 +23,10 @@ def rewritten(request: Request, edits: Edits) -> bytes:
         members[field] = encode(edits.hint[1])
     if edits.ask_usage:
         members |= asking_for_usage(document)
-    return spliced(document.body, document.put(members)) if members else document.body
+    splices = []
+    if edits.markers:
+        members |= request_options(request, edits.markers)
+        splices = block_splices(request, edits.markers)
+    if use := edits.rental:
+        splices += APIS[use.api].splices(request, use.depth, use.name)
+    return spliced(document.body, splices + document.put(members)) if members or splices else document.body

@@ -1,0 +1,1 @@
+"""The real gateway before simulated hosts, on a virtual clock. No key, no network."""

@@ -1,0 +1,84 @@
+"""Sending the keep-alive pings that `KeepAlive` asks for."""
+
+import asyncio
+from collections.abc import Callable
+
+from aiohttp import ClientSession, ClientTimeout
+from msgspec import Struct
+from multidict import CIMultiDict
+from yarl import URL
+
+from warmlane.core.attempt import Attempt
+from warmlane.core.outcome import Outcome
+from warmlane.core.settle import own_row
+from warmlane.gateway.call_id import new_request_id
+from warmlane.gateway.headers import own_credentials
+from warmlane.gateway.upstreams import Upstream
+from warmlane.net.client import NETWORK_ERRORS, cause_of
+from warmlane.state.keepalive import Job, KeepAlive
+from warmlane.wire.endpoints import FORMATS
+from warmlane.wire.format import Tally
+from warmlane.wire.pings import ping_body, ping_url
+from warmlane.wire.reply import WholeReader
+
+TIMEOUT_S = 60
+AT_ONCE = 8  # pings wait their turn, so that they cannot crowd out real traffic
+
+
+class Sent(Struct):
+    """A request as it left. It stays in memory only."""
+
+    upstream: Upstream
+    url: URL
+    headers: CIMultiDict[str]
+    body: bytes
+
+
+class Pings:
+    def __init__(
+        self,
+        schedule: KeepAlive[Sent],
+        session: ClientSession,
+        record: Callable[[Attempt], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self.schedule = schedule
+        self._session, self._record, self._clock = session, record, clock
+        self._turns = asyncio.Semaphore(AT_ONCE)
+
+    async def send_due(self) -> None:
+        await asyncio.gather(*map(self._send, self.schedule.due(self._clock())))
+
+    async def _send(self, job: Job[Sent]) -> None:
+        sent, flight = job.payload, job.flight
+        prompt, target, upstream = flight.prompt, flight.candidate.target, sent.upstream
+        headers = sent.headers.copy()
+        for name in ("Accept-Encoding", "Content-Encoding", "Idempotency-Key"):
+            headers.popall(name, None)
+        headers.update(own_credentials(upstream, prompt.format))
+        async with self._turns:
+            outcome = Outcome(started_at=self._clock(), result="error")
+            if outcome.started_at >= job.entry.until:  # it would write, not renew
+                return self.schedule.done(job, outcome)
+            tally = Tally(outcome, upstream.provider.reporting(prompt.format))
+            reader = WholeReader(FORMATS[prompt.format], tally, keeps_objects=False)
+            try:
+                async with self._session.post(
+                    URL(ping_url(str(sent.url)), encoded=True),
+                    data=ping_body(sent.body, prompt.format, target.contract),
+                    headers=headers,
+                    proxy=upstream.proxy,
+                    allow_redirects=False,
+                    timeout=ClientTimeout(TIMEOUT_S),
+                ) as reply:
+                    outcome.status = reply.status
+                    reader.feed(await reply.read())
+                reader.finish()
+                outcome.result = "ok" if reply.status == 200 and not outcome.error else "error"
+            except NETWORK_ERRORS as error:
+                outcome.result, outcome.error = "failed", cause_of(error)
+        outcome.duration_s = max(0, self._clock() - outcome.started_at)
+        self.schedule.done(job, outcome)
+        rates = upstream.rates(target.model, prompt.format, outcome, marked=bool(prompt.marks))
+        labels = (flight.caller.tenant, prompt.format, prompt.model, upstream.provider.name, upstream.name)
+        return self._record(own_row(new_request_id(outcome.started_at), 1, "ping", labels, outcome, rates))

@@ -1,0 +1,1 @@
+"""Rented cache objects: ours, and those that clients make through the gateway."""

@@ -1,0 +1,27 @@
+from msgspec import Struct
+
+from warmlane.core.entries import Entry
+from warmlane.core.outcome import Outcome
+from warmlane.core.plan import Candidate, Plan
+from warmlane.core.prompt import Prompt
+from warmlane.core.returns import Bet
+
+
+class Caller(Struct, frozen=True):
+    tenant: str | None = None
+    credential: int = 0  # a digest of the client's own key, where that is what the host sees
+
+
+class Flight(Struct):
+    """An attempt under way."""
+
+    plan: Plan
+    candidate: Candidate
+    caller: Caller
+    outcome: Outcome
+    prompt: Prompt  # as it is sent, with our markers
+    backlog: float
+    rented: bool = False
+    left: list[Entry] = []  # what it puts in the host's cache
+    bets: list[Bet] = []  # one for each of the plan's parts
+    unaided: tuple[Entry | None, list[Entry]] | None = None  # what it would read and leave without us
