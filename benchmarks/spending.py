@@ -19,7 +19,7 @@ from warmlane import sim
 from warmlane.catalog import Catalog, PriceList
 from warmlane.core.edits import Edits
 from warmlane.core.outcome import Outcome
-from warmlane.core.plan import Policy, Target
+from warmlane.core.plan import Policy, Pool, Target
 from warmlane.core.prompt import MARKABLE, Prompt
 from warmlane.core.spending import PING_OVERHEAD_TOKENS, Allowance
 from warmlane.core.usage import Usage
@@ -125,6 +125,7 @@ def warmlane(requests, *, keep_alive):
     targets = [
         Target(name="host", model=MODEL, account="host", self_hosted=False, contract=contract, rates=rates)
     ]
+    pool = Pool(targets, Policy())
     dispatcher, caller, allowance = Dispatcher(), Caller(), Allowance(keep_alive=keep_alive)
     pings = KeepAlive(dispatcher.warmth, dispatcher.ping_budget, usd_per_day=1e9)
 
@@ -155,7 +156,7 @@ def warmlane(requests, *, keep_alive):
             head=head,
             opening=head + 1,
         )
-        plan = dispatcher.plan(prompt, targets, caller, request.at, policy=Policy(), allowance=allowance)
+        plan = dispatcher.plan(prompt, pool, caller, request.at, allowance)
         flight = dispatcher.send(plan, plan.candidates[0], caller, request.at)
         dispatcher.edited(flight, Edits(markers=dispatcher.marking(flight)))
         marks = [sim.Mark(mark.depth - 1, mark.ttl or "5m") for mark in flight.prompt.marks]

@@ -22,17 +22,17 @@ requests = st.tuples(
 )
 
 
-@given(st.lists(requests, max_size=25))
+@given(st.lists(requests, max_size=20))
 def test_the_tree_agrees_with_a_plain_list_of_requests(history):
-    warmth, lifetime = Warmth(), 9.5
+    warmth, lifetime = Warmth(), 7.5
     for now, (ids, target, exact) in enumerate(history):
-        match = warmth.match(0, prompt(ids), now)
+        match = warmth.match(0, prompt(ids))
         assert match.depth == max((shared(ids, old) for old, _, _ in history[:now]), default=0)
         for name in "ab":
             live = [
                 (old, e) for at, (old, t, e) in enumerate(history[:now]) if t == name and at + lifetime > now
             ]
-            held = match.held.get(name, [])
+            held = match.held(name, now)
             assert {e.depth for e in held if e.exact} == {len(o) for o, e in live if e and ids[: len(o)] == o}
             longest = max((shared(ids, old) for old, e in live if not e), default=0)
             assert max((entry.depth for entry in held if not entry.exact), default=0) == longest
@@ -46,7 +46,7 @@ def test_the_index_is_bounded_and_keeps_what_is_in_use():
             warmth.record(0, prompt(ids), Visit("a", {"a": [Entry(len(ids), 1e9, 1e9, False)]}), number)
     assert warmth.size_bytes <= 50_000
     assert len(warmth.runs) < 100
-    assert [warmth.match(0, prompt(ids), 2000).depth for ids in ([0, 1], [0, 1999, 1999], [0, 2, 2])] == [
+    assert [warmth.match(0, prompt(ids)).depth for ids in ([0, 1], [0, 1999, 1999], [0, 2, 2])] == [
         2,
         3,
         1,

@@ -69,9 +69,11 @@ async def _until_stopped(config: "Config") -> None:
 def _banner(gateway: "Gateway") -> str:
     url, routes = gateway.url, gateway.services.routes
     lines = [f"Warmlane is listening on {url}"]
-    if routes.pool:
+    if routes.everyone:
         lines += [f"  {url}/v1  ->  {upstream.name}" for upstream in routes.upstreams]
-        if any(r.keyless and not r.forwards_credentials for r in routes.by_model.values() or [routes.pool]):
+        if any(
+            r.keyless and not r.forwards_credentials for r in routes.by_model.values() or [routes.everyone]
+        ):
             lines.append(
                 "  Clients' keys are not passed on where a pool mixes hosts; set api_key_env for those."
             )

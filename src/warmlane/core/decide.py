@@ -1,26 +1,47 @@
 """From facts to a plan: filter, then rank."""
 
-from warmlane.core import bill, entries
-from warmlane.core.marking import manages
-from warmlane.core.placement import place
+from warmlane.core import bill
+from warmlane.core.placement import is_calm, place
 from warmlane.core.plan import Candidate, Match, Plan, Policy, Reason
 from warmlane.core.traffic import Traffic
 
+COMPARE_EVERY = 8  # turns
+TRUSTED_STREAK = 4  # hits in a row
 PINNED_TRIES = 3  # hosts of one router, before its own routing gets the request
 
 
-def decide(plan: Plan, traffic: Traffic, policy: Policy, owner: str | None, now: float) -> None:
-    """Narrow and order a plan's candidates. `owner` is the account that holds what the prompt names."""
-    prompt, candidates = plan.prompt, plan.candidates
-    for candidate in candidates:
-        if candidate.held:
-            contract = candidate.target.contract
-            reach = entries.deepest if manages(prompt, contract, plan.allowance) else entries.readable
-            candidate.reads(prompt, reach(prompt, contract, candidate.held))
-    owned = [candidate for candidate in candidates if candidate.target.account == owner] if owner else []
-    plan.candidates, plan.owner_unknown = owned or candidates, bool(prompt.refs) and not owned
+def stays(plan: Plan, home: Candidate, now: float) -> bool:
+    """Whether a conversation stays where it is warm, so surely that the others need no look."""
+    target, prompt, pool = home.target, plan.prompt, plan.pool
+    if len(pool.targets) == 1:
+        return True
+    if (
+        max(home.down_until, home.throttled_until) > now
+        or target.last_resort
+        or plan.owner not in (None, target.account)
+    ):
+        return False
+    if (
+        2 * home.warm_tokens < prompt.tokens
+        or not is_calm(home)
+        or prompt.tokens * prompt.scale > target.max_input
+    ):
+        return False
+    if not pool.paid and pool.policy.prefer == "cost" and not home.rates:
+        return True
+    # Prices and beliefs move slowly, unless this host has just missed or is on trial.
+    trusted = home.delivery.streak >= TRUSTED_STREAK and home.wait_s <= pool.policy.spill_after_s
+    return (
+        trusted and plan.match.turn % COMPARE_EVERY != 0 and (prompt.output_limit or 0) <= target.max_output
+    )
+
+
+def decide(plan: Plan, candidates: list[Candidate], now: float) -> None:
+    """Put the candidates that may serve the request into the plan, best first."""
+    owned = [candidate for candidate in candidates if candidate.target.account == plan.owner]
+    plan.candidates = owned or candidates
     if len(plan.candidates) > 1:
-        _rank(plan, traffic, policy, now)
+        _rank(plan, plan.traffic, plan.pool.policy, now)
     if 0 < len(owned) < len(candidates):
         plan.reason = "pinned"
 
@@ -54,7 +75,6 @@ def _by_bill(
     estimates = bill.estimate(prompt, [c for c in fit if c not in full], traffic, policy.prefer)
     first = place(prompt, match, bill.alike(estimates), now)
     plan.reason = _reason(match, first[0])
-    plan.expected = estimates[0].present
     if len(first) < len(fit) and plan.reason != "warm":
         plan.reason = "spilled" if full else "cheapest" if policy.prefer == "cost" else "fastest"
     if trial := bill.trial(prompt, match, estimates, traffic):

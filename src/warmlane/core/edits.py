@@ -1,3 +1,5 @@
+from itertools import compress
+
 from msgspec import Struct
 
 from warmlane.core.contract import Hint
@@ -28,8 +30,9 @@ class Edits(Struct, kw_only=True):
     repairs: tuple[str, ...] = ()
 
     def optional(self) -> list[str]:
-        return [*self.repairs, *(n for n in ("ask_usage", "hint", "markers", "rental") if getattr(self, n))]
+        flags = (self.ask_usage, self.hint, self.markers, self.rental)
+        return [*self.repairs, *compress(("ask_usage", "hint", "markers", "rental"), flags)]
 
     def names(self) -> str:
-        required = [name for name in ("model", "salt", "host") if getattr(self, name)]
-        return ",".join(required + self.optional())
+        required = compress(("model", "salt", "host"), (self.model, self.salt, self.host))
+        return ",".join((*required, *self.optional()))

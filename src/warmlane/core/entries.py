@@ -1,11 +1,13 @@
 """What a host's contract says that a request reads from its cache, and leaves there."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
 from warmlane.core.contract import Contract
 from warmlane.core.prompt import Mark, Prompt
+from warmlane.core.usage import Usage
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):
@@ -17,14 +19,19 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     exact: bool  # readable only whole; otherwise any prefix of it is
 
 
+DEPTH = attrgetter("depth")
+
+
 def deepest(prompt: Prompt, contract: Contract, held: Sequence[Entry]) -> Entry | None:
     """The longest of the live entries along a prompt: what it reads, given a marker in the right place."""
-    best = max(held, key=lambda entry: entry.depth, default=None)
+    best = max(held, key=DEPTH, default=None)
     return best if best and prompt.is_cacheable(best.depth, contract) else None
 
 
 def readable(prompt: Prompt, contract: Contract, held: Sequence[Entry]) -> Entry | None:
     """The longest of the live entries along a prompt that it reaches as it stands."""
+    if contract.markers is None and contract.automatic and not prompt.manual:
+        return deepest(prompt, contract, held)
     marks = _honoured(prompt, contract)
     automatic = _is_automatic(prompt, marks, contract)
     best = None
@@ -55,6 +62,13 @@ def left_by(prompt: Prompt, contract: Contract, read: Entry | None, started_at: 
         seconds = _lifetime_s(contract, prompt.ttl, marked=False)
         entries.append(Entry(prompt.depth, started_at + seconds, seconds, contract.reads_at == "prompt_end"))
     return entries
+
+
+def assume_lifetime(usage: Usage, contract: Contract, read: Entry | None, left: Sequence[Entry]) -> None:
+    """Some hosts do not say which lifetime they billed a write at, but we know which we asked for."""
+    written = [entry.lifetime_s for entry in left if not read or entry.depth > read.depth]
+    if written and not usage.long_write_tokens and min(written) > contract.lifetime_s:
+        usage.long_write_tokens = usage.write_tokens or 0
 
 
 def _reaches(prompt: Prompt, marker_depth: int, entry_depth: int, contract: Contract) -> bool:

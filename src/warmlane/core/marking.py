@@ -58,9 +58,9 @@ def read_factor_of(candidate: Candidate, *, marked: bool) -> float:
     return own or contract.read_factor or USUAL_READ_FACTOR
 
 
-def mark(plan: Plan, candidate: Candidate, traffic: Traffic, allowance: Allowance) -> Marking | None:
+def mark(plan: Plan, candidate: Candidate, allowance: Allowance) -> Marking | None:
     """None where the request does as well as it is."""
-    prompt, contract = plan.prompt, candidate.target.contract
+    prompt, contract, traffic = plan.prompt, candidate.target.contract, plan.traffic
     markers = contract.markers
     assert markers
     by_block = markers.dialect != "lifetime_option"

@@ -18,6 +18,14 @@ def prefill_work(start: int, end: int) -> float:
     return (end - start) * (1 + (start + end) / 65_536)
 
 
+def is_calm(candidate: Candidate) -> bool:
+    """Whether its load is too small to drive any conversation away."""
+    return (
+        candidate.backlog + RUNNING_WORK * candidate.in_flight
+        < MOVE_WORK + MISS_WEIGHT * candidate.warm_tokens / 2
+    )
+
+
 def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float) -> list[Candidate]:
     """The candidates, least work first."""
     tokens, head_tokens = prompt.tokens, prompt.tokens_at(prompt.head)

@@ -5,6 +5,7 @@ from math import inf
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmlane.core.contract import Amount, Contract, Terms
 from warmlane.core.delivery import Delivery
@@ -14,6 +15,7 @@ from warmlane.core.prompt import Prompt
 from warmlane.core.returns import Bet
 from warmlane.core.speed import Speed
 from warmlane.core.spending import Allowance, Part
+from warmlane.core.traffic import Traffic
 
 Preference = Literal["cost", "latency"]
 Reason = Literal[
@@ -52,6 +54,19 @@ class Target(Struct, frozen=True, kw_only=True):
     last_resort: bool = False  # a router, left to its own routing
 
 
+class Pool:
+    """The targets that a request may go to, with what holds for them all worked out once."""
+
+    def __init__(self, targets: Sequence[Target], policy: Policy) -> None:
+        self.targets, self.policy = targets, policy
+        self.by_name = {target.name: target for target in targets}
+        self.self_hosted = any(target.self_hosted for target in targets)
+        self.paid = not all(target.self_hosted for target in targets)
+        self.keyed = all(target.contract.key_splits_cache for target in targets)
+        self.takes_markers = any(target.contract.markers for target in targets)
+        self.takes_hints = any(target.contract.hint for target in targets)
+
+
 class Match(Struct, kw_only=True):
     """What earlier traffic says about a prompt."""
 
@@ -63,7 +78,16 @@ class Match(Struct, kw_only=True):
     hint: int = 0  # the affinity hint that it had
     turn: int = 0  # how many requests its conversation has had
     won: list[Bet] = []  # the bets that this prompt settles
-    held: dict[str, list[Entry]] = {}  # live entries along the prompt, by target
+    along: list[tuple[dict[str, list[Entry]], int]] = []  # each target's entries, and how deep they count
+
+    def held(self, target: str, now: float) -> list[Entry]:
+        """The target's live entries along the prompt."""
+        return [
+            entry if entry.depth <= depth else replace(entry, depth=depth)
+            for held, depth in self.along
+            for entry in held.get(target, ())
+            if entry.until > now and (entry.depth <= depth or not entry.exact)
+        ]
 
 
 class Candidate(Struct, eq=False, gc=False):
@@ -95,13 +119,20 @@ class Candidate(Struct, eq=False, gc=False):
 
 class Plan(Struct, kw_only=True):
     prompt: Prompt
+    pool: Pool
     scope: int  # prompts share cache entries only within one scope
     match: Match
-    candidates: list[Candidate]  # best first
-    owner_unknown: bool = False  # the prompt names state that one of the candidates may hold
+    traffic: Traffic
+    allowance: Allowance | None  # None: we only watch
+    owner: str | None = None  # the account that holds the state which the prompt names, if that is known
+    candidates: list[Candidate] = []  # best first
+    complete: bool = False  # no other target is worth a try
     reason: Reason = "only"  # why the first
-    expected: float = 0  # the price of this request at the cheapest, where prices were compared
     trial_cost: float = 0
-    allowance: Allowance | None = None  # None: we only watch
     parts: list[Part] = []  # only where we may spend on caching
     hint: int = 0
+
+    @property
+    def owner_unknown(self) -> bool:
+        """Whether the prompt names state that any of the candidates may hold."""
+        return bool(self.prompt.refs) and self.candidates[0].target.account != self.owner

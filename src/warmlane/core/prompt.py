@@ -1,5 +1,8 @@
 """A prompt as caches see it: digests and sizes, with no text, so that a trace line is one too."""
 
+from itertools import compress, count
+from operator import ne
+
 from msgspec import Struct
 
 from warmlane.core.contract import Contract, Format
@@ -42,14 +45,12 @@ class Prompt(Struct, kw_only=True):
     scale: float = 1  # real tokens for each estimated one, as learnt from traffic
     output_limit: int | None = None
     refs: tuple[int, ...] = ()  # keys of objects that live on one upstream, the most binding first
+    depth: int = 0  # these two follow from `ends`
+    tokens: int = 0
 
-    @property
-    def depth(self) -> int:
-        return len(self.ends)
-
-    @property
-    def tokens(self) -> int:
-        return self.ends[-1] if self.ends else 0
+    def __post_init__(self) -> None:
+        if self.ends:
+            self.depth, self.tokens = len(self.ends), self.ends[-1]
 
     def tokens_at(self, depth: int) -> int:
         return self.ends[depth - 1] if depth else 0
@@ -70,13 +71,7 @@ class Prompt(Struct, kw_only=True):
 
 def shared_depth(one: bytes, other: bytes, offset: int = 0) -> int:
     """How many digests of `one` the other has too, from `offset` on."""
-    view, low, high = memoryview(one), 0, len(one) // DIGEST_BYTES
     if other.startswith(one, offset):
-        return high
-    while high - low > 1:
-        middle = (low + high) // 2
-        if other.startswith(view[low * DIGEST_BYTES : middle * DIGEST_BYTES], offset + low * DIGEST_BYTES):
-            low = middle
-        else:
-            high = middle
-    return low
+        return len(one) // DIGEST_BYTES
+    ours, theirs = memoryview(one).cast("Q"), memoryview(other)[offset:].cast("Q")
+    return next(compress(count(), map(ne, ours, theirs)), min(len(ours), len(theirs)))

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -11,28 +11,40 @@ class Recent(Generic[K, V]):
     def __init__(self, max_weight: int, items: Iterable[tuple[K, V]] = ()) -> None:
         self._half = max_weight // 2
         self._weight = 0
-        self._new: dict[K, tuple[V, int]] = {}
-        self._old = {key: (value, 1) for key, value in items}
+        self._new: dict[K, V] = {}
+        self._old = dict(items)
+        self._new_weights: dict[K, int] = {}
+        self._old_weights: dict[K, int] = {}
 
     def get(self, key: K) -> V | None:
-        if found := self._new.get(key):
-            return found[0]
-        if found := self._old.pop(key, None):
-            self.put(key, *found)
-            return found[0]
-        return None
+        value = self._new.get(key)
+        if value is None and key in self._old:
+            self.put(key, value := self._old.pop(key), self._old_weights.get(key, 1))
+        return value
+
+    def get_all(self, keys: Sequence[K]) -> list[V | None]:
+        values = list(map(self._new.get, keys))
+        if self._old and not self._old.keys().isdisjoint(keys):
+            return [
+                self.get(key) if value is None else value for key, value in zip(keys, values, strict=True)
+            ]
+        return values
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
         if self._weight >= self._half:
-            self._old, self._new, self._weight = self._new, {}, 0
-        replaced = self._new.get(key)
-        self._weight += weight - replaced[1] if replaced else weight
-        self._new[key] = (value, weight)
+            self._old, self._old_weights = self._new, self._new_weights
+            self._new, self._new_weights, self._weight = {}, {}, 0
+        self._weight += weight - self._new_weights.get(key, 0)
+        self._new[key], self._new_weights[key] = value, weight
+
+    def put_all(self, keys: Iterable[K], value: V) -> None:
+        """More names for a value whose weight is counted under another."""
+        self._new.update(dict.fromkeys(keys, value))
 
     def pop(self, key: K) -> None:
         self._old.pop(key, None)
-        if found := self._new.pop(key, None):
-            self._weight -= found[1]
+        self._new.pop(key, None)
+        self._weight -= self._new_weights.pop(key, 0)
 
     def items(self) -> list[tuple[K, V]]:
-        return [(key, value) for key, (value, _) in (self._old | self._new).items()]
+        return list((self._old | self._new).items())

@@ -49,7 +49,7 @@ class Speed(Struct):
         new = [weight * term * value for term in terms for value in row]
         self.sums = [old * kept + added for old, added in zip(self.sums, new, strict=True)]
         self.count, self.at = self.count + 1, now
-        if self.count < 4 * REFIT_EVERY or self.count % REFIT_EVERY == 0:
+        if self.count < REFIT_EVERY or self.count % REFIT_EVERY == 0:
             self._refit()
 
     def _refit(self) -> None:

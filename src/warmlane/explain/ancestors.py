@@ -1,7 +1,5 @@
 """Finding the earlier request that a prompt is most like, even where its start has changed."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from warmlane.core.entries import Entry
@@ -11,7 +9,7 @@ from warmlane.core.recent import Recent
 
 MAX_BYTES = 32 * 2**20
 TRACE_BYTES = 1500  # beside its digests
-LOOK_BACK = 48  # segments from the end in which an earlier prompt's end is looked for
+LOOK_BACK = 32  # segments from the end in which an earlier prompt's end is looked for
 SMALL_EDIT_TOKENS = 600
 
 
@@ -22,7 +20,7 @@ class Trace(Struct, kw_only=True, eq=False):
     prompt: Prompt  # without its sizes
     credential: int
     left: list[Entry]
-    anchors: list[int]
+    ends: tuple[bytes, ...] = ()  # the anchors that only its next turn has a use for
 
 
 class Overlap(Struct):
@@ -37,50 +35,48 @@ class Ancestors:
     """Each request is filed under a few of its segments: its end, its first message, its head."""
 
     def __init__(self) -> None:
-        self._traces: Recent[int, Trace] = Recent(MAX_BYTES)
+        self._traces: Recent[bytes, Trace] = Recent(MAX_BYTES)
 
-    def nearest(self, tenant: str | None, prompt: Prompt) -> Overlap | None:
-        best, tried = None, list[Trace]()
-        for anchor in self._places(tenant, prompt):
-            trace = self._traces.get(anchor)
-            if trace and trace not in tried and trace.prompt.format == prompt.format:
-                tried.append(trace)
+    def nearest(self, tenant: bytes, prompt: Prompt, seen_depth: int) -> Overlap | None:
+        """`seen_depth` is where the prompt's longest known prefix ends, if the caller knows."""
+        likely = self._traces.get(_pair(tenant, prompt, seen_depth)) if seen_depth else None
+        if likely and prompt.digests.startswith(likely.prompt.digests):
+            return _overlap(likely, prompt)
+        ends = [
+            _pair(tenant, prompt, depth)
+            for depth in range(prompt.depth, max(0, prompt.depth - LOOK_BACK), -1)
+        ]
+        best = None
+        for trace in dict.fromkeys(self._traces.get_all(ends + _landmarks(tenant, prompt))):
+            if trace and trace.prompt.format == prompt.format:
                 overlap = _overlap(trace, prompt)
-                if overlap.whole and overlap.intact == overlap.reach and best is None:
-                    return overlap
                 if best is None or (overlap.tokens, overlap.intact) > (best.tokens, best.intact):
                     best = overlap
         return best
 
-    def add(self, trace: Trace, successor_of: Trace | None) -> None:
-        for anchor in successor_of.anchors if successor_of else ():
-            if self._traces.get(anchor) is successor_of:
+    def add(self, tenant: bytes, prompt: Prompt, trace: Trace, successor_of: Trace | None) -> None:
+        if successor_of and self._traces.get(successor_of.ends[0]) is successor_of:
+            for anchor in successor_of.ends:
                 self._traces.pop(anchor)
-        weight = (TRACE_BYTES + len(trace.prompt.digests)) // 3  # its anchors in the head are soon taken over
-        for anchor in trace.anchors:
-            self._traces.put(anchor, trace, weight)
-
-    def anchors(self, tenant: str | None, prompt: Prompt) -> list[int]:
-        ends = (prompt.depth, prompt.markable_at(prompt.depth - 1) or prompt.depth - 1)
-        return [_pair(tenant, prompt, depth) for depth in ends if depth > 0] + _landmarks(tenant, prompt)
-
-    def _places(self, tenant: str | None, prompt: Prompt) -> Iterator[int]:
-        for depth in range(prompt.depth, max(0, prompt.depth - LOOK_BACK), -1):
-            yield _pair(tenant, prompt, depth)
-        yield from _landmarks(tenant, prompt)
+        before_last = prompt.markable_at(prompt.depth - 1) or prompt.depth - 1
+        trace.ends = (_pair(tenant, prompt, prompt.depth), _pair(tenant, prompt, before_last))
+        self._traces.put_all(_landmarks(tenant, prompt), trace)
+        self._traces.put_all(trace.ends[1:], trace)
+        self._traces.put(trace.ends[0], trace, TRACE_BYTES + len(prompt.digests))
 
 
-def _pair(tenant: str | None, prompt: Prompt, depth: int) -> int:
+def _pair(tenant: bytes, prompt: Prompt, depth: int) -> bytes:
     """Two segments, since one alone may be as common as "ok"."""
-    return hash((tenant, prompt.digests[max(0, depth - 2) * DIGEST_BYTES : depth * DIGEST_BYTES]))
+    return tenant + prompt.digests[(depth - 2) * DIGEST_BYTES if depth > 2 else 0 : depth * DIGEST_BYTES]
 
 
-def _landmarks(tenant: str | None, prompt: Prompt) -> list[int]:
+def _landmarks(tenant: bytes, prompt: Prompt) -> list[bytes]:
     # The last segment of a Messages head holds only settings.
-    head = prompt.head - (prompt.format == "messages")
-    places = dict.fromkeys((prompt.opening, prompt.head, head - 1, head // 2, 0))
-    starts = [place * DIGEST_BYTES for place in places if 0 <= place < prompt.depth]
-    return [hash((tenant, prompt.digests[start : start + DIGEST_BYTES], 1)) for start in starts]
+    head, digests = prompt.head - (prompt.format == "messages"), prompt.digests
+    places = (prompt.opening, prompt.head, head - 1, head // 2, 0)
+    return [
+        digest + tenant for at in places if (digest := digests[at * DIGEST_BYTES : (at + 1) * DIGEST_BYTES])
+    ]
 
 
 def _overlap(trace: Trace, prompt: Prompt) -> Overlap:

@@ -31,6 +31,7 @@ class Explainer:
         left: list[Entry] | None = None,
         tenant: str | None = None,
         credential: int = 0,
+        seen_depth: int = 0,
         self_hosted: bool = False,
         imagined: bool = False,
     ) -> Miss | None:
@@ -41,7 +42,8 @@ class Explainer:
         prompt = sent or request.prompt
         if not prompt.tokens:
             return explain(seen, None)
-        overlap = self._ancestors.nearest(tenant, prompt)
+        name = b"/" + (tenant or "").encode()
+        overlap = self._ancestors.nearest(name, prompt, seen_depth)
         kin = self._kinship(overlap, prompt, seen) if overlap else None
         if imagined:
             seen.usage.read_tokens = self._ideal_read(overlap, kin, prompt, seen)
@@ -55,17 +57,15 @@ class Explainer:
             miss = explain(seen, kin)
         if left is None:
             left = entries.left_by(prompt, seen.contract, None, seen.started_at)
-        seen.lifetime_s = max(left, key=lambda entry: entry.depth).lifetime_s if left else seen.lifetime_s
-        anchors = self._ancestors.anchors(tenant, prompt)
+        seen.lifetime_s = max(left, key=entries.DEPTH).lifetime_s if left else seen.lifetime_s
         trace = Trace(
             seen=seen,
             prompt=replace(prompt, ends=[], kinds=b""),
             credential=credential,
             left=left,
-            anchors=anchors,
         )
         parent = overlap.trace if overlap and overlap.whole else None
-        self._ancestors.add(trace, parent)
+        self._ancestors.add(name, prompt, trace, parent)
         if parent:
             self._window.pop(parent)
         if (size := len(request.document.body) + 5000) < WINDOW_BYTES // 8:

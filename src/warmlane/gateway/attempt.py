@@ -8,6 +8,7 @@ from warmlane.core.money import to_nano
 from warmlane.core.outcome import Outcome
 from warmlane.core.plan import Plan, Target
 from warmlane.core.settle import row
+from warmlane.core.unaided import unaided_usd
 from warmlane.gateway.call import Call
 from warmlane.gateway.editing import Outgoing, Received, outgoing
 from warmlane.gateway.exchange import Exchange
@@ -43,13 +44,13 @@ class LiveAttempt:
         """Send the request. True if a good reply has begun."""
         call, exchange, flight, request = self.call, self.exchange, self.flight, self.received.request
         holds = self._services.holds
-        key = holds.key_of(flight) if self.number == 1 else None
+        key = holds.key_of(flight) if self.number == 1 and not self.target.self_hosted else None
         if key and await holds.follow(key, flight, self.outcome.started_at):
             key, now = None, self._clock()
             self._held_s, self.outcome.started_at = max(0, now - self.outcome.started_at), now
         sent = self.sent = outgoing(call, self.received, flight, self.upstream, plain=self.step.plain)
         if key and not sent.edits.rental:
-            output = self._dispatcher.learnt.traffic(flight.prompt.model).output_tokens(flight.prompt)
+            output = self.plan.traffic.output_tokens(flight.prompt)
             self._lead = key, holds.lead(key, flight, output, streamed=request.streamed)
         await exchange.send(sent.body, sent.headers)
         if exchange.reply is None:
@@ -92,7 +93,7 @@ class LiveAttempt:
             self._services.explanations.submit(
                 self._row(target, self.sent, final=final), self.flight, self.sent.request
             )
-            if self.outcome.result == "ok":
+            if self.outcome.result == "ok" and not target.self_hosted:
                 self._follow_up(self.sent)
 
     def _accept(self, served_by: Target | None = None) -> Target:
@@ -103,7 +104,7 @@ class LiveAttempt:
 
     def _chosen_by_router(self) -> Target | None:
         call = self.call
-        for target in call.route.targets(self.plan.prompt.model, call.format, call.allowed):
+        for target in self.plan.pool.targets:
             host = call.route.upstreams[target.name].host
             if (
                 host
@@ -149,13 +150,11 @@ class LiveAttempt:
         # Our token counts are estimates, so the prediction is scaled to the host's own count.
         scale = usage.input_tokens / prompt.tokens if usage.input_tokens and prompt.tokens else prompt.scale
         attempt.predicted_read_tokens = round(flight.candidate.warm_tokens * scale)
-        unaided = to_nano(self._dispatcher.unaided_usd(flight))
-        if (
-            unaided is not None
-            and attempt.unaided_nano_usd is not None
-            and attempt.computed_nano_usd is not None
-        ):
-            attempt.unaided_nano_usd = max(0, attempt.unaided_nano_usd + unaided - attempt.computed_nano_usd)
+        if flight.unaided and flight.was_aided and attempt.computed_nano_usd is not None:
+            unaided = unaided_usd(self.plan, flight.candidate, *flight.unaided, usage, rented=flight.rented)
+            if unaided is not None and attempt.unaided_nano_usd is not None:
+                # A stated charge moves by as much as the computed one would have.
+                attempt.unaided_nano_usd += (to_nano(unaided) or 0) - attempt.computed_nano_usd
         return attempt
 
     def _follow_up(self, sent: Outgoing) -> None:
@@ -167,7 +166,7 @@ class LiveAttempt:
             services.client_rentals.used_by(flight.prompt.refs, call.http.headers)
         if not sent.edits.rental and services.own_rentals.applies(flight, self.upstream, call.http.headers):
             services.own_rentals.observe(flight, self.upstream, sent.request, call.path)
-        if flight.plan.allowance and flight.plan.allowance.keep_alive and not self.target.self_hosted:
+        if flight.plan.allowance and flight.plan.allowance.keep_alive:
             again = Sent(self.upstream, call.url_at(self.upstream), sent.headers, sent.plain_body)
             services.pings.schedule.offer(flight, again, len(sent.plain_body))
 

@@ -28,6 +28,9 @@ class Call:
         self.provider_route, self.path = services.routes.split(path, http.headers)
         self.endpoint = endpoint_of(self.path) if http.method == "POST" else None
         self.format = self.endpoint.wire.name if self.endpoint else headers.format_hinted_by(http.headers)
+        # Whether it can matter later which account, or which tenant, an object belongs to.
+        everyone = self.provider_route or services.routes.everyone
+        self.tracks_objects = tenant is not None or (everyone is not None and everyone.has_rival_accounts)
         self.creates_cache = self.endpoint is not None and self.endpoint.creates_cache
         watched = services.config.server.watch or headers.is_subscription(http.headers)
         self.takes_edits = self.endpoint is not None and self.endpoint.takes_edits and not watched
@@ -37,12 +40,6 @@ class Call:
         self.sends_credentials = (
             self.route.forwards_credentials and not self.services.guard.holds_gateway_key(self.http)
         )
-
-    @property
-    def tracks_objects(self) -> bool:
-        """Whether it can matter later which account, or which tenant, an object belongs to."""
-        pool = self.provider_route or self.services.routes.pool
-        return self.tenant is not None or (pool is not None and pool.has_rival_accounts)
 
     def url_at(self, upstream: Upstream) -> URL:
         model = self.route.models[upstream]

@@ -1,6 +1,7 @@
 """What an attempt sends: the client's request, with the edits that this target gets."""
 
 import hmac
+from collections.abc import Sequence
 
 from msgspec import Struct
 from multidict import CIMultiDict
@@ -8,6 +9,7 @@ from multidict import CIMultiDict
 from warmlane.core.contract import Hint
 from warmlane.core.edits import Edits
 from warmlane.core.plan import Target
+from warmlane.core.unaided import unaided_read_tokens
 from warmlane.gateway import bodies
 from warmlane.gateway.call import Call
 from warmlane.gateway.faults import log_fault
@@ -36,11 +38,15 @@ class Outgoing(Struct):
     plain_body: bytes  # never compressed
 
 
-def repaired(call: Call, body: bytes, request: Request, targets: tuple[Target, ...]) -> Received:
+def repaired(call: Call, body: bytes, request: Request, targets: Sequence[Target]) -> Received:
     services = call.services
+    if not services.config.caching.repairs:
+        return Received(body, request, request)
     names = [name for name in services.config.caching.repairs if call.takes_edits and _helps(name, targets)]
     suspended = [
-        services.dispatcher.suspended(target, call.caller, services.clock()) for target in targets if names
+        services.dispatcher.health.suspended(target, call.caller.credential, services.clock())
+        for target in targets
+        if names
     ]
     if names := [name for name in names if not any(name in each for each in suspended)]:
         try:
@@ -93,7 +99,7 @@ def _add_optional_edits(
     edits: Edits, call: Call, request: Request, flight: Flight, upstream: Upstream
 ) -> None:
     services, target = call.services, flight.candidate.target
-    suspended = services.dispatcher.suspended(target, call.caller, services.clock())
+    suspended = services.dispatcher.health.suspended(target, call.caller.credential, services.clock())
     if "ask_usage" not in suspended and lacks_usage(request):
         edits.ask_usage = not upstream.provider.reporting(call.format).streams_usage_unasked
     hint = target.contract.hint
@@ -101,8 +107,8 @@ def _add_optional_edits(
         edits.hint = hint, f"wl-{flight.plan.hint:016x}"
     if target.contract.markers and "markers" not in suspended:
         edits.markers = services.dispatcher.marking(flight)
-    if services.own_rentals.applies(flight, upstream, call.http.headers):
-        implicit_tokens = services.dispatcher.unaided_read_tokens(flight)
+    if target.contract.rental and services.own_rentals.applies(flight, upstream, call.http.headers):
+        implicit_tokens = unaided_read_tokens(flight.plan, flight.candidate, services.clock())
         edits.rental = services.own_rentals.use(flight, request, call.path, implicit_tokens)
 
 
@@ -119,7 +125,7 @@ def _headers(call: Call, edits: Edits, target: Target, upstream: Upstream) -> CI
     return headers
 
 
-def _helps(repair: str, targets: tuple[Target, ...]) -> bool:
+def _helps(repair: str, targets: Sequence[Target]) -> bool:
     if repair == "drop_attribution":  # Anthropic needs the line, and leaves it out of the prompt itself
         return not any("claude" in target.model.lower() for target in targets)
     return repair == "tool_order" or any(target.contract.markers for target in targets)

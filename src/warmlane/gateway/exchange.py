@@ -9,6 +9,7 @@ from warmlane.core.outcome import Outcome
 from warmlane.gateway import headers
 from warmlane.gateway.bodies import CODINGS, MAX_BODY_BYTES
 from warmlane.gateway.call import Call
+from warmlane.gateway.fast_lane import FastLane
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
 from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of, retry_after_s
@@ -90,6 +91,8 @@ class Exchange:
             while self.reader and not self.reader.started and (chunk := await read()):
                 await write(feed(chunk))
             on_output()
+            if self._may_take_lane(response) and (transport := self.call.http.transport):
+                read = FastLane(reply, transport, feed).read
             while chunk := await read():
                 await write(feed(chunk))
             await write(self._finish())
@@ -106,6 +109,15 @@ class Exchange:
         self._finish()
         if self.reply:
             self.reply.close()
+
+    def _may_take_lane(self, response: web.StreamResponse) -> bool:
+        reply = self.reply
+        if not (reply and reply.connection and self.streams_events) or reply.content.is_eof():
+            return False
+        chunked = (
+            reply.headers.get("Transfer-Encoding") == response.headers.get("Transfer-Encoding") == "chunked"
+        )
+        return chunked and "Content-Encoding" not in reply.headers and self.call.http.writer.output_size > 0
 
     def _finish(self) -> bytes:
         reader, self.reader = self.reader, None

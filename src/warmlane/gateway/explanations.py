@@ -56,6 +56,7 @@ class Explanations:
             left=flight.left,
             tenant=attempt.tenant,
             credential=flight.caller.credential,
+            seen_depth=flight.plan.match.depth,
             self_hosted=target.self_hosted,
         )
         # With stored history, or a rented object, we cannot see all that could have been read.

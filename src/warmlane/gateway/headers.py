@@ -44,9 +44,9 @@ def for_upstream(
     incoming: CIMultiDictProxy[str], upstream: Upstream, format: Format, *, with_credentials: bool
 ) -> CIMultiDict[str]:
     headers = _end_to_end(incoming)
-    for name in _NOT_FOR_UPSTREAMS if with_credentials else _NOT_FOR_UPSTREAMS + _CREDENTIALS:
-        headers.popall(name, None)
-    headers.update(own_credentials(upstream, format))
+    _drop(headers, _NOT_FOR_UPSTREAMS if with_credentials else _NOT_FOR_UPSTREAMS + _CREDENTIALS)
+    if upstream.key:
+        headers.update(own_credentials(upstream, format))
     return headers
 
 
@@ -74,6 +74,10 @@ def _end_to_end(incoming: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     for listed in headers.popall("Connection", ()):
         for name in listed.split(","):
             headers.popall(name.strip(), None)
-    for name in _OF_ONE_CONNECTION:
-        headers.popall(name, None)
+    _drop(headers, _OF_ONE_CONNECTION)
     return headers
+
+
+def _drop(headers: CIMultiDict[str], names: tuple[istr, ...]) -> None:
+    for name in filter(headers.__contains__, names):
+        del headers[name]

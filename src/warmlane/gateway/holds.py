@@ -36,12 +36,7 @@ class Holds:
         target, contract = candidate.target, candidate.target.contract
         cold = max(MIN_COLD_TOKENS, contract.min_tokens) / prompt.scale
         depth = bisect_left(prompt.ends, candidate.warm_tokens + cold) + 1
-        if (
-            depth > prompt.depth
-            or target.self_hosted
-            or not flight.plan.allowance
-            or contract.readable == "later"
-        ):
+        if depth > prompt.depth or not flight.plan.allowance or contract.readable == "later":
             return None
         if candidate.delivery.discount(1 - read_factor_of(candidate, marked=False)) < 0.1:
             return None

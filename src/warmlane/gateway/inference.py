@@ -6,7 +6,7 @@ from aiohttp import web
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core.failover import Step, most_telling, next_step
-from warmlane.core.plan import Plan, Target
+from warmlane.core.plan import Plan, Pool
 from warmlane.core.prompt import Prompt
 from warmlane.gateway import bodies, headers
 from warmlane.gateway.attempt import LiveAttempt
@@ -23,9 +23,9 @@ from warmlane.wire.router import wishes_of
 async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
     body = await bodies.receive(call.http)
     request = endpoint.wire.read(await bodies.decoded(call.http, body), endpoint.model, endpoint.streams)
-    targets = await _targets(call, request)
-    received = repaired(call, body, request, targets)
-    plan = await _plan(call, received.request.prompt, targets)
+    pool = await _pool(call, request)
+    received = repaired(call, body, request, pool.targets)
+    plan = await _plan(call, received.request.prompt, pool)
     attempts: list[LiveAttempt] = []
     step: Step | None = Step(plan.candidates[0], plan.reason)
     final = None
@@ -35,9 +35,11 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
                 await asyncio.sleep(step.wait_s)
             attempts.append(attempt := LiveAttempt(call, received, plan, step, len(attempts) + 1))
             if await attempt.begin():
-                _close_failures(attempts)
+                if attempt.number > 1:
+                    _close_failures(attempts)
                 return await attempt.deliver()
             assert attempt.sent
+            call.services.dispatcher.widen(plan, call.caller, call.services.clock())
             step = next_step(
                 plan, step, attempt.fail(), attempt.sent.edits, own_key=bool(attempt.upstream.key)
             )
@@ -48,7 +50,7 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
             attempt.close(final=attempt is (final or attempts[-1]))
 
 
-async def _targets(call: Call, request: Request) -> tuple[Target, ...]:
+async def _pool(call: Call, request: Request) -> Pool:
     services, prompt = call.services, request.prompt
     if len(prompt.model) > MAX_MODEL_NAME:
         raise Refusal(400, "invalid_model", f"The model's name is over {MAX_MODEL_NAME} characters long.")
@@ -62,18 +64,16 @@ async def _targets(call: Call, request: Request) -> tuple[Target, ...]:
         )
         keys.append(wishes.policies.hex())  # a host that one policy bars is not down for the others
     call.caller = Caller(call.tenant, xxh3_64_intdigest(ascii(keys).encode()) if keys else 0)
-    return call.route.targets(prompt.model, prompt.format, call.allowed)
+    return call.route.pool(prompt.model, prompt.format, call.allowed)
 
 
-async def _plan(call: Call, prompt: Prompt, targets: tuple[Target, ...]) -> Plan:
+async def _plan(call: Call, prompt: Prompt, pool: Pool) -> Plan:
     services, owner = call.services, None
     if prompt.refs and call.tracks_objects:
         owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
     now = services.clock()
     allowance = services.allowance(now) if call.takes_edits else None
-    return services.dispatcher.plan(
-        prompt, targets, call.caller, now, policy=call.route.policy, allowance=allowance, owner=owner
-    )
+    return services.dispatcher.plan(prompt, pool, call.caller, now, allowance, owner)
 
 
 def _close_failures(attempts: list[LiveAttempt]) -> None:
@@ -86,7 +86,8 @@ def _close_failures(attempts: list[LiveAttempt]) -> None:
         if refused.edits.rental:
             services.own_rentals.vanished(refused.edits.rental.name)
         else:
-            services.dispatcher.suspend(success.flight, refused.edits, services.clock())
+            credential, edits = success.call.caller.credential, refused.edits.optional()
+            services.dispatcher.health.suspend(success.target, credential, edits, services.clock())
 
 
 async def _deliver_failure(attempt: LiveAttempt, plan: Plan) -> web.StreamResponse:

@@ -66,7 +66,7 @@ async def candidates(call: Call, document: Document | None) -> list[Upstream]:
     named = model_in(call.path) or (document and document.get("model")) or call.http.query.get("model")
     model = named if isinstance(named, str) else None
     call.choose_route(model)
-    targets = call.route.targets((model or "")[:200], call.format, call.allowed)
+    targets = call.route.pool((model or "")[:200], call.format, call.allowed).targets
     if call.tracks_objects and (keys := objects.named_in(call.path, document.body if document else b"")):
         owner = await services.pins.owner(keys, call.tenant, now)
         targets = tuple(target for target in targets if target.account == owner) or targets

@@ -9,7 +9,7 @@ from warmlane.catalog import Catalog
 from warmlane.config import Config, ModelConfig, TargetConfig
 from warmlane.core.contract import Format
 from warmlane.core.errors import InputError
-from warmlane.core.plan import Policy, Target
+from warmlane.core.plan import Policy, Pool, Target
 from warmlane.gateway import upstreams
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
@@ -30,16 +30,16 @@ class Route:
         # Otherwise we could not know whose key the client holds.
         self.forwards_credentials = self.keyless and (replicas or one_origin)
         self.has_rival_accounts = len({upstream.account for upstream in models}) > 1
-        self.targets = lru_cache(maxsize=256)(self._targets)
+        self.pool = lru_cache(maxsize=256)(self._pool)
 
-    def _targets(self, model: str, format: Format, allowed: frozenset[str] | None) -> tuple[Target, ...]:
+    def _pool(self, model: str, format: Format, allowed: frozenset[str] | None) -> Pool:
         open_to = [upstream for upstream in self.models if allowed is None or upstream.group in allowed]
         if not open_to:
             raise Refusal(403, "upstream_not_allowed", "Your key may not use any upstream of this request.")
         # Where the catalogue knows of none that speaks the format, the hosts may know better.
         speaking = [upstream for upstream in open_to if format in upstream.provider.formats] or open_to
         pinned = {upstream.account for upstream in speaking if upstream.host}
-        return tuple(
+        targets = tuple(
             Target(
                 name=upstream.name,
                 model=(own_name := self.models[upstream] or model),
@@ -58,13 +58,14 @@ class Route:
             )
             for upstream in speaking
         )
+        return Pool(targets, self.policy)
 
 
 class Routes:
     def __init__(self, config: Config, catalog: Catalog) -> None:
         groups = {name: upstreams.configured(name, each, catalog) for name, each in config.upstreams.items()}
         self.upstreams = [upstream for group in groups.values() for upstream in group]
-        self.pool = Route(dict.fromkeys(self.upstreams), config.routing) if self.upstreams else None
+        self.everyone = Route(dict.fromkeys(self.upstreams), config.routing) if self.upstreams else None
         self.by_model = {
             name: _model_route(name, model, groups, config.routing) for name, model in config.models.items()
         }
@@ -90,7 +91,7 @@ class Routes:
         return self.by_provider[name], slash + rest or "/"
 
     def for_model(self, model: str | None) -> Route:
-        if self.pool is None:
+        if self.everyone is None:
             raise Refusal(
                 404,
                 "no_upstream",
@@ -99,7 +100,7 @@ class Routes:
                 "or start with --upstream PROVIDER=URL.",
             )
         if model is None or not self.by_model:
-            return self.pool
+            return self.everyone
         if route := self.by_model.get(model):
             return route
         for pattern, route in self.by_model.items():

@@ -25,3 +25,13 @@ class Flight(Struct):
     left: list[Entry] = []  # what it puts in the host's cache
     bets: list[Bet] = []  # one for each of the plan's parts
     unaided: tuple[Entry | None, list[Entry]] | None = None  # what it would read and leave without us
+
+    @property
+    def was_aided(self) -> bool:
+        """Whether an edit of ours, now or earlier, made a difference to it."""
+        read, ours = self.unaided[0] if self.unaided else None, self.candidate.read
+        return (
+            self.rented
+            or self.prompt is not self.plan.prompt
+            or (read and read.depth) != (ours and ours.depth)
+        )

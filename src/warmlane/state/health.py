@@ -1,5 +1,7 @@
 """Which targets to leave alone, and for how long."""
 
+from collections.abc import Iterable
+
 from warmlane.core.failover import NOT_ALLOWED, is_transient
 from warmlane.core.outcome import Outcome
 from warmlane.core.plan import Target
@@ -9,6 +11,7 @@ MAX_BACKOFF_S = 30
 MAX_RETRY_AFTER_S = 3600
 ERRORS_BEFORE_REST = 3  # one request may be what a host chokes on
 UNKNOWN_MODEL_S = 60
+SUSPENSION_S = 3600
 
 Lane = tuple[str, str, int]  # rate limits and model lists belong to a target, a model and a credential
 
@@ -17,7 +20,8 @@ class Health:
     def __init__(self) -> None:
         self._down: Recent[Lane | str, tuple[int, float]] = Recent(20_000)  # failures in a row, until
         self._throttled: Recent[Lane, float] = Recent(20_000)
-        self._troubled_until = 0.0
+        self._suspensions: Recent[Lane, dict[str, float]] = Recent(10_000)
+        self._troubled_until = self._suspended_until = 0.0
 
     def rests(self, target: Target, credential: int, now: float) -> tuple[float, float]:
         """Until when the target is down, and until when it asked us to wait."""
@@ -29,6 +33,22 @@ class Health:
 
     def down_until(self, name: str) -> float:
         return (self._down.get(name) or (0, 0))[1]
+
+    def fit(self, names: Iterable[str], now: float) -> list[str]:
+        """Those that are not down, or all of them if none is up."""
+        up = [name for name in names if self.down_until(name) <= now] if now < self._troubled_until else None
+        return up or list(names)
+
+    def suspend(self, target: Target, credential: int, edits: Iterable[str], now: float) -> None:
+        lane, self._suspended_until = (target.name, target.model, credential), now + SUSPENSION_S
+        self._suspensions.put(
+            lane, (self._suspensions.get(lane) or {}) | dict.fromkeys(edits, now + SUSPENSION_S)
+        )
+
+    def suspended(self, target: Target, credential: int, now: float) -> list[str]:
+        """The optional edits that this target refused lately."""
+        until = now < self._suspended_until and self._suspensions.get((target.name, target.model, credential))
+        return [name for name, end in until.items() if end > now] if until else []
 
     def succeeded(self, target: Target, credential: int) -> None:
         if self._troubled_until:

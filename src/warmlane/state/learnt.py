@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from warmlane.core import bill
 from warmlane.core.delivery import Delivery, Seed, learn
+from warmlane.core.money import cost_usd
 from warmlane.core.outcome import Outcome
 from warmlane.core.placement import prefill_work
 from warmlane.core.plan import Candidate, Plan, Target
@@ -68,28 +69,31 @@ class Learnt:
         prompt, usage, target = plan.prompt, outcome.usage, candidate.target
         if not prompt.tokens:
             return
-        traffic, record = self.traffic(prompt.model), self.record(target, now)
+        traffic, speed = plan.traffic, candidate.speed
         match, seen = plan.match, prompt.tokens_at(plan.match.depth)
         # What would be warm under any policy, so that a policy that writes nothing cannot prove itself right.
         recent = outcome.started_at - match.last_at <= target.contract.lifetime_s
         warm = seen if recent else max(each.warm_tokens for each in plan.candidates)
         traffic.observe(prompt, seen, warm, usage, continues=match.continues)
-        if outcome.ttft_s is not None and (record.speed.count < 100 or _is_telling(prompt, candidate, now)):
+        if outcome.ttft_s is not None and (speed.count < 16 or _is_telling(prompt, candidate, now)):
             # Behind an engine's own queue, the work of others counts too.
             fresh = (
                 prefill_work(candidate.warm_tokens, prompt.tokens) + target.self_hosted * candidate.backlog
             )
             output = 0 if outcome.streamed else usage.output_tokens or 0
-            record.speed.observe(fresh, prefill_work(0, candidate.warm_tokens), output, outcome.ttft_s, now)
-            record.speed.rest_s += (outcome.duration_s - outcome.ttft_s - record.speed.rest_s) / min(
-                20, record.speed.count
-            )
-        # Credit is capped, so that a long calm cannot pay for a burst of trials.
-        if traffic.credit < 100 * plan.expected:
-            traffic.credit += bill.TRIAL_BUDGET * plan.expected
-        rates = target.rates(usage.input_tokens or 0, outcome.started_at)
+            speed.observe(fresh, prefill_work(0, candidate.warm_tokens), output, outcome.ttft_s, now)
+            speed.rest_s += (outcome.duration_s - outcome.ttft_s - speed.rest_s) / min(20, speed.count)
+        rates = candidate.rates and target.rates(usage.input_tokens or 0, outcome.started_at)
+        if len(plan.pool.targets) > 1 and (plan.pool.paid or plan.pool.policy.prefer == "latency"):
+            in_seconds = plan.pool.policy.prefer == "latency"
+            spent = (
+                outcome.ttft_s if in_seconds else usage.stated_usd or (rates and cost_usd(usage, rates))
+            ) or 0
+            if traffic.credit < 100 * spent:  # a long calm must not pay for a burst of trials
+                traffic.credit += bill.TRIAL_BUDGET * spent
         if rates is None and target.self_hosted:
             return
+        record = self.record(target, now)
         fresh_rate, read_rate = bill.token_rates(rates or bill.NOMINAL, target.contract, marked=marked)
         record.advertised = 1 - read_rate / fresh_rate if rates and fresh_rate else None
         discount = learn(
@@ -100,7 +104,7 @@ class Learnt:
             read_rate=read_rate,
             warm_share=candidate.warm_tokens / prompt.tokens,
             seen_share=seen / prompt.tokens,
-            by_latency=record.speed.hit_share(),
+            by_latency=speed.hit_share(),
             now=now,
         )
         if plan.reason == "trial" and discount and discount > 0.5 * (record.advertised or 1):
@@ -109,4 +113,4 @@ class Learnt:
 
 def _is_telling(prompt: Prompt, candidate: Candidate, now: float) -> bool:
     """Under heavy traffic, a sample of the warm requests says as much about speed as all of them."""
-    return 2 * candidate.warm_tokens < prompt.tokens or now - candidate.speed.at > 0.05
+    return 2 * candidate.warm_tokens < prompt.tokens or now - candidate.speed.at > 0.25

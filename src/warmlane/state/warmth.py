@@ -17,14 +17,14 @@ from warmlane.core.prompt import DIGEST_BYTES, Prompt, shared_depth
 from warmlane.core.returns import Bet
 
 MAX_BYTES = 48 * 2**20
-RUN_BYTES = 600  # a run's own size, beside its digests
+RUN_BYTES = 1000  # a run's own size, beside its digests
 MAX_BETS = 12
-MAX_ENTRIES = 12  # for one target in one run
+MAX_ENTRIES = 8  # for one target in one run
 
 
 class Run(Struct, array_like=True, gc=False):
     digests: bytes
-    held: dict[str, list[Entry]]
+    held: dict[str, list[Entry]]  # the target that used it last comes last
     home: str  # who served the prompt that ends here
     last_at: float
     hint: int = 0
@@ -52,33 +52,24 @@ class Warmth:
         self._max_bytes = max_bytes
         self.size_bytes = sum(RUN_BYTES + len(run.digests) for run in self.runs.values())
 
-    def match(self, scope: int, prompt: Prompt, now: float) -> Match:
+    def match(self, scope: int, prompt: Prompt) -> Match:
         path = self._walk(scope, prompt.digests)
         if not path:
             return Match()
-        held: dict[str, list[Entry]] = {}
-        won: list[Bet] = []
-        for _, run, _, depth in path:
-            if run.bets:
-                won += [bet for bet in run.bets if bet.depth <= depth and not bet.won]
-            for target, entries in run.held.items():
-                if live := [entry for entry in _within(entries, depth) if entry.until > now]:
-                    held.setdefault(target, []).extend(live)
         _, run, start, depth = path[-1]
         extends = depth == start + len(run.digests) // DIGEST_BYTES
         # A client may rewrite its last turn. But where prompts fork again and again, they share examples.
         turned = depth > prompt.opening or prompt.format == "completions"  # whose turns we cannot see
-        rewritten = turned and depth not in run.forks
         return Match(
             depth=depth,
             extends=extends,
-            continues=extends or rewritten or depth == prompt.depth,
+            continues=extends or depth == prompt.depth or (turned and depth not in run.forks),
             home=run.home,
             last_at=run.last_at,
             hint=run.hint,
             turn=run.turn,
-            won=won,
-            held=held,
+            won=[bet for _, run, _, end in path for bet in run.bets if bet.depth <= end and not bet.won],
+            along=[(run.held, end) for _, run, _, end in path],
         )
 
     def record(self, scope: int, prompt: Prompt, visit: Visit, now: float) -> None:
@@ -107,34 +98,46 @@ class Warmth:
     def _hold(self, path: Path, target: str, entries: Sequence[Entry], now: float) -> None:
         # Parents are touched last, so that they outlive their children.
         for key, run, start, depth in reversed(path):
-            if new := [entry for entry in _within(entries, depth) if entry.depth > start]:
-                run.held[target] = _merged(run.held.get(target, []), new, now)
+            for entry in entries:
+                if entry.depth > depth and not entry.exact:
+                    entry = replace(entry, depth=depth)
+                if start < entry.depth <= depth:
+                    run.held[target] = _merged(run.held.pop(target, ()), entry, now)
             self.runs.move_to_end(key)
 
     def _walk(self, scope: int, digests: bytes) -> Path:
         path: Path = []
-        view, offset = memoryview(digests), 0
-        while offset < len(digests):
-            key = xxh3_64_intdigest(view[: offset + DIGEST_BYTES], scope)
+        depth, last = 0, len(digests) // DIGEST_BYTES
+        while depth < last:
+            offset = depth * DIGEST_BYTES
+            key = xxh3_64_intdigest(digests[: offset + DIGEST_BYTES], scope)
             run = self.runs.get(key)
-            if run is None or not (shared := shared_depth(run.digests, digests, offset) * DIGEST_BYTES):
+            if run is None or not (shared := shared_depth(run.digests, digests, offset)):
                 break
-            path.append((key, run, offset // DIGEST_BYTES, (offset + shared) // DIGEST_BYTES))
-            offset += shared
+            path.append((key, run, depth, depth := depth + shared))
         return path
 
     def _extend(self, scope: int, digests: bytes, run: Run, start: int, depth: int) -> None:
         """The newest prompt keeps the run, and an older tail moves out. That keeps paths short."""
         offset = depth * DIGEST_BYTES
         if tail := run.digests[offset - start * DIGEST_BYTES :]:
-            deeper = {name: [e for e in entries if e.depth > depth] for name, entries in run.held.items()}
-            key = xxh3_64_intdigest(digests[:offset] + tail[:DIGEST_BYTES], scope)
+            moved: dict[str, list[Entry]] = {}
+            for name, entries in run.held.items():
+                for entry in entries:
+                    if entry.depth > depth:
+                        moved.setdefault(name, []).append(entry)
+            for name in moved:
+                kept = [
+                    e if e.depth <= depth else replace(e, depth=depth)
+                    for e in run.held[name]
+                    if e.depth <= depth or not e.exact
+                ]
+                run.held[name] = kept
             forks = tuple(fork for fork in run.forks if fork > depth)
-            held = {name: entries for name, entries in deeper.items() if entries}
             bets = [bet for bet in run.bets if bet.depth > depth]
-            self._add(key, replace(run, digests=tail, held=held, forks=forks, bets=bets))
+            key = xxh3_64_intdigest(digests[:offset] + tail[:DIGEST_BYTES], scope)
+            self._add(key, replace(run, digests=tail, held=moved, forks=forks, bets=bets))
             run.bets = [bet for bet in run.bets if bet.depth <= depth]
-            run.held = {name: kept for name, entries in run.held.items() if (kept := _within(entries, depth))}
             run.forks = (*[fork for fork in run.forks if fork < depth][:3], depth)
         self.size_bytes += len(digests) - offset - len(tail)
         run.digests = digests[start * DIGEST_BYTES :]
@@ -147,23 +150,14 @@ class Warmth:
         return run
 
 
-def _within(entries: Sequence[Entry], depth: int) -> list[Entry]:
-    """What the entries offer to a prompt that shares only `depth` segments with them."""
-    return [
-        entry if entry.depth <= depth else Entry(depth, entry.until, entry.lifetime_s, False)
-        for entry in entries
-        if entry.depth <= depth or not entry.exact
-    ]
-
-
-def _merged(entries: list[Entry], new: list[Entry], now: float) -> list[Entry]:
-    for entry in new:
-        if not any(_covers(old, entry) for old in entries):
-            entries = [old for old in entries if old.until > now and not _covers(entry, old)]
-            entries.append(entry)
-    return entries[-MAX_ENTRIES:]
-
-
-def _covers(entry: Entry, other: Entry) -> bool:
-    reaches = entry.depth == other.depth if entry.exact else entry.depth >= other.depth
-    return reaches and entry.exact == other.exact and entry.until >= other.until
+def _merged(entries: Sequence[Entry], new: Entry, now: float) -> list[Entry]:
+    """Less those that have lapsed, and those that the new one makes needless."""
+    kept = []
+    for old in entries:
+        covered = old.depth == new.depth if new.exact else old.depth <= new.depth
+        if old.until > now and not (covered and old.exact == new.exact and old.until <= new.until):
+            kept.append(old)
+    if len(kept) >= MAX_ENTRIES:
+        del kept[1]  # the first is likely the system prompt's
+    kept.append(new)
+    return kept

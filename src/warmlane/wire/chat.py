@@ -10,24 +10,30 @@ from warmlane.wire.openai import OpenAIFormat, cut_content
 from warmlane.wire.pieces import Cutter, Pieces, Role, as_list, cut_tools
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "model", "tool": "tool"}
+WHOLE = ("assistant", "tool")  # these are sent back unchanged, so they need not be cut finely
 
 
 def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
     role = message["role"]
     cutter.begin(ROLES.get(role, "user"), role, message.get("name"), message.get("tool_call_id"))
     content, calls = message.get("content"), message.get("tool_calls") or message.get("function_call")
-    # Replies and tool results are sent back unchanged, so they need not be cut finely.
-    cut_content(cutter, content or "", markable=not calls, whole=role in ("assistant", "tool"))
-    if role == "assistant":
+    if isinstance(content, list) and content:
+        cut_content(cutter, content, markable=not calls, whole=role in WHOLE)
+    else:
+        cutter.text(content or "", markable=not calls, whole=role in WHOLE)
+    if role == "assistant" and len(message) > 2:
         if reasoning := message.get("reasoning_content") or message.get("reasoning"):
             cutter.value(reasoning)
-        for detail in as_list(message.get("reasoning_details")):
+        for detail in message.get("reasoning_details") or ():
             cutter.sealed(detail.get("signature") or detail.get("data"))
         for call in as_list(calls):
-            cutter.value(call.get("function", call))
+            function = call.get("function", call)
+            cutter.value((function.get("name"), function.get("arguments") or call.get("custom")))
             cutter.marker(call)
-            cutter.sealed((call.get("extra_content") or {}).get("google", {}).get("thought_signature"))
-    cutter.marker(message)
+            if extra := call.get("extra_content"):
+                cutter.sealed(extra.get("google", {}).get("thought_signature"))
+    if cutter.marked:
+        cutter.marker(message)
 
 
 class Chat(OpenAIFormat):
@@ -46,9 +52,12 @@ class Chat(OpenAIFormat):
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         super().note(tally, event)
-        if isinstance(groq := event.get("x_groq"), dict):
+        if "x_groq" in event and isinstance(groq := event["x_groq"], dict):
             super().note(tally, groq)
-        if (cached := whole_number(timings := event.get("timings"), "cache_n")) is not None:
+        if (
+            "timings" in event
+            and (cached := whole_number(timings := event["timings"], "cache_n")) is not None
+        ):
             # llama.cpp sends these whether or not usage was asked for.
             tally.counts.setdefault("input_tokens", cached + (whole_number(timings, "prompt_n") or 0))
             tally.counts["output_tokens"] = whole_number(timings, "predicted_n")

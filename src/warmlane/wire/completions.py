@@ -1,33 +1,33 @@
 """OpenAI's legacy Completions: one string, or token ids, or a batch of either."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from warmlane.core.prompt import BLOCK, INNER
+from msgspec import Raw
+from msgspec.json import decode
+
+from warmlane.core.prompt import BLOCK
 from warmlane.wire.chat import Chat
 from warmlane.wire.document import Document
 from warmlane.wire.history import History, HistoryReader
-from warmlane.wire.pieces import Cutter, Pieces, canonical
+from warmlane.wire.pieces import Cutter, Pieces
 
 # A transcript grows by lines, so the start of a prompt is cut at them. Later, one turn is small beside
 # what is at stake, and long strides are cheaper.
-MAX_LINES = 128
+MAX_LINES = 64
 STRIDE_BYTES = 4096
-STRIDE_TOKENS = 64
+STRIDE_OF_IDS = 512
 
 
-def cut_prompt(cutter: Cutter, prompt: Any) -> None:
+def cut_prompt(cutter: Cutter, raw: bytes) -> None:
+    """The prompt is new in every request, so it is cut as it was sent, escapes and all."""
     cutter.begin("user")
-    if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int):
-        prompt = prompt[0]  # a batch goes where its first prompt is warm
-    if isinstance(prompt, list):
-        for start in range(0, len(prompt), STRIDE_TOKENS):
-            ids = prompt[start : start + STRIDE_TOKENS]
-            cutter.add(canonical(ids), INNER, len(ids))
-    else:
-        for line in prompt.encode().split(b"\n", MAX_LINES):
-            view = memoryview(line)
-            for start in range(0, len(line), STRIDE_BYTES):
-                cutter.add(view[start : start + STRIDE_BYTES], INNER)
+    if raw.startswith(b"[") and not raw[1:].lstrip()[:1].isdigit():
+        raw = bytes(decode(raw, type=list[Raw])[0])  # a batch goes where its first prompt is warm
+    *lines, rest = raw[1:-1].split(rb"\n", MAX_LINES)
+    stride = STRIDE_BYTES if raw.startswith(b'"') else STRIDE_OF_IDS
+    if lines and max(map(len, lines)) > stride:
+        lines = [line[start : start + stride] for line in lines for start in range(0, len(line), stride)]
+    cutter.add_all(lines + [rest[start : start + stride] for start in range(0, len(rest), stride)])
     cutter.end_block(BLOCK)
 
 
@@ -38,6 +38,6 @@ class PromptReader(HistoryReader):
 
 class Completions(Chat):
     name = "completions"
-    history = PromptReader("prompt", Pieces(cut_prompt))
+    history = PromptReader("prompt", Pieces(cut_prompt, parses=False))
     preamble: ClassVar = {}
     settings = ()

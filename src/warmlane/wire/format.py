@@ -2,10 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from itertools import accumulate, chain
-from typing import Any, ClassVar
+from itertools import accumulate, chain, compress
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct, ValidationError, convert
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core.contract import Format, Reporting
@@ -16,8 +17,17 @@ from warmlane.wire.document import Document
 from warmlane.wire.history import History, HistoryReader
 from warmlane.wire.pieces import Piece, Pieces, as_list, canonical, ttl_of
 
+T = TypeVar("T")
+Tokens = Annotated[int, Meta(ge=0, lt=2**31)] | None
+
 SALT_FIELDS = ("cache_salt", "extra_key", "user_id", "prompt_cache_isolation_key")
+CACHE_OPTIONS = (
+    *("cache_control", "cacheControl", "cache_prompt", "thinking"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+)
 MAX_REFS = 8
+
+_FIELDS_OF = attrgetter("digests", "sizes", "kinds", "marks", "refs")
 
 
 class Request(Struct):
@@ -64,7 +74,12 @@ class WireFormat(ABC):
     object_fields: ClassVar[tuple[str, ...]] = ()  # members that name state on the upstream
     text_type: ClassVar[bytes] = b"text"  # of the block that a plain string stands for
     notable: ClassVar[re.Pattern[bytes]]  # finds the stream events that are worth parsing
+    repeated: ClassVar[bytes | None] = None  # marks events of which only the last is worth parsing
     token: ClassVar[re.Pattern[bytes]]  # finds the first output
+
+    def __init__(self) -> None:
+        # Most requests have none of these, and are spared the work.
+        self._options = frozenset((*SALT_FIELDS, *CACHE_OPTIONS, *self.settings, *self.object_fields))
 
     def read(self, body: bytes, path_model: str | None = None, path_streams: bool = False) -> Request:
         history = self.history.read(body)
@@ -74,16 +89,9 @@ class WireFormat(ABC):
         prompt = _assemble(
             self.name, model if isinstance(model, str) else "", [*head.values(), *history.pieces]
         )
-        prompt.salt = digest_of(document, SALT_FIELDS)
-        prompt.settings = digest_of(document, self.settings)
-        prompt.cache_key = digest_of(document, ("prompt_cache_key",))
         prompt.output_limit = self.output_limit(document)
-        self.read_cache_options(document, prompt)
-        for name in self.object_fields:
-            named = document.get(name)
-            if isinstance(named := named.get("id") if isinstance(named, dict) else named, str):
-                prompt.refs = (objects.id_key(named), *prompt.refs)
-                prompt.partial = prompt.partial or name != "container"
+        if not self._options.isdisjoint(document.fields) or prompt.marks:
+            self.read_options(document, prompt)
         return Request(self, head, history, prompt, path_streams or document.get("stream") is True)
 
     def head(self, document: Document) -> dict[str, Piece]:
@@ -95,7 +103,15 @@ class WireFormat(ABC):
                 return limit
         return None
 
-    def read_cache_options(self, document: Document, prompt: Prompt) -> None:
+    def read_options(self, document: Document, prompt: Prompt) -> None:
+        prompt.salt = digest_of(document, SALT_FIELDS)
+        prompt.settings = digest_of(document, self.settings)
+        prompt.cache_key = digest_of(document, ("prompt_cache_key",))
+        for name in self.object_fields:
+            named = document.get(name)
+            if isinstance(named := named.get("id") if isinstance(named, dict) else named, str):
+                prompt.refs = (objects.id_key(named), *prompt.refs)
+                prompt.partial = prompt.partial or name != "container"
         if isinstance(options := document.get("prompt_cache_options"), dict):
             prompt.ttl, prompt.manual = ttl_of(options), options.get("mode") == "explicit"
         if isinstance(marker := document.get("cache_control"), dict):
@@ -121,19 +137,23 @@ class WireFormat(ABC):
 
 
 def digest_of(document: Document, names: tuple[str, ...]) -> int:
-    values = {name: document.get(name) for name in names if name in document.fields}
-    text = canonical(values) if values else b"{}"
-    return 0 if text == b"{}" else xxh3_64_intdigest(text)
+    if document.fields.keys().isdisjoint(names):
+        return 0
+    text = canonical({name: document.get(name) for name in names})
+    return 0 if text == b"[]" else xxh3_64_intdigest(text)
 
 
 def _assemble(name: Format, model: str, pieces: list[Piece]) -> Prompt:
+    if not pieces:
+        return Prompt(format=name, model=model)
+    digests, sizes, kinds, marks, refs = zip(*map(_FIELDS_OF, pieces), strict=True)
     prompt = Prompt(
         format=name,
         model=model,
-        digests=b"".join([piece.digests for piece in pieces]),
-        ends=list(accumulate(chain.from_iterable([piece.sizes for piece in pieces]))),
-        kinds=b"".join([piece.kinds for piece in pieces]),
-        answers_tools=bool(pieces) and pieces[-1].role == "tool",
+        digests=b"".join(digests),
+        ends=list(accumulate(chain.from_iterable(sizes))),
+        kinds=b"".join(kinds),
+        answers_tools=pieces[-1].role == "tool",
     )
     for piece in pieces:
         if piece.role == "model":
@@ -142,14 +162,11 @@ def _assemble(name: Format, model: str, pieces: list[Piece]) -> Prompt:
             prompt.head += len(piece.kinds)
             prompt.attribution ^= piece.attribution
         prompt.opening += len(piece.kinds)
-    depth, refs = 0, list[int]()
-    for piece in pieces:
-        if piece.marks:
-            prompt.marks += tuple(Mark(depth + mark.depth, mark.ttl) for mark in piece.marks)
-        if piece.refs:
-            refs += piece.refs
-        depth += len(piece.kinds)
-    prompt.refs = tuple(refs[: -MAX_REFS - 1 : -1])
+    if any(marks):
+        marked = compress(zip(accumulate(map(len, kinds), initial=0), marks, strict=False), marks)
+        prompt.marks = tuple([Mark(start + mark.depth, mark.ttl) for start, some in marked for mark in some])
+    if any(refs):
+        prompt.refs = tuple(chain.from_iterable(refs))[: -MAX_REFS - 1 : -1]
     return prompt
 
 
@@ -160,16 +177,22 @@ def whole_number(counts: object, *path: str) -> int | None:
     return int(counts) if isinstance(counts, int | float) and 0 <= counts < 2**31 else None
 
 
-def first_number(counts: object, *paths: tuple[str, ...]) -> int | None:
-    for path in paths:
-        if (number := whole_number(counts, *path)) is not None:
-            return number
-    return None
+def typed(counts: dict[str, Any], kind: type[T]) -> T:
+    """Counts that make no sense are unknown."""
+    try:
+        return convert(counts, kind, strict=False)
+    except ValidationError:
+        return kind()
 
 
 def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
     """Who and what served, as replies in OpenAI's and Anthropic's formats name them."""
-    outcome.served_model = label(reply.get("model")) or outcome.served_model
+    if isinstance(model := reply.get("model"), str):
+        outcome.served_model = model[:200]
+    if reply.keys().isdisjoint(
+        ("service_tier", "provider", "diagnostics", "prompt_cache_diagnostics", "openrouter_metadata")
+    ):
+        return
     outcome.service_tier = label(reply.get("service_tier")) or outcome.service_tier
     outcome.served_by = label(reply.get("provider")) or outcome.served_by
     if isinstance(diagnostics := reply.get("diagnostics") or reply.get("prompt_cache_diagnostics"), dict):

@@ -54,10 +54,12 @@ class Gemini(WireFormat):
     }
     object_fields = ("cachedContent", "cached_content")
     settings = (*object_fields, "toolConfig", "tool_config")
-    notable = re.compile(rb'"(?:usageMetadata|error|thoughtSignature)"')
+    notable = re.compile(rb'"(?:error|thoughtSignature)"')
+    repeated = b'"usageMetadata"'
     token = re.compile(rb'"parts"')
 
-    def read_cache_options(self, document: Document, prompt: Prompt) -> None:
+    def read_options(self, document: Document, prompt: Prompt) -> None:
+        super().read_options(document, prompt)
         options = document.get("cacheControl")
         prompt.manual = isinstance(options, dict) and options.get("mode") == "OFF"
 

@@ -39,7 +39,7 @@ class History:
         if items is None:
             self.pieces = [cut(raw)] if (raw := document.fields.get(name)) else []
         else:
-            self.pieces = (known.pieces if known else []) + [cut(item) for item in items]
+            self.pieces = (known.pieces if known else []) + cut.of_all(items)
 
     @cached_property
     def starts(self) -> "array[int]":

@@ -3,13 +3,14 @@
 import re
 from typing import Any, ClassVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct
+from msgspec.structs import astuple
 
 from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN, Prompt
 from warmlane.wire import objects
 from warmlane.wire.chat import ROLES
 from warmlane.wire.document import Document
-from warmlane.wire.format import Tally, WireFormat, digest_of, label, note_names, whole_number
+from warmlane.wire.format import Tally, Tokens, WireFormat, digest_of, label, note_names, typed
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import stated_usd
 from warmlane.wire.pieces import Cutter, Piece, Pieces, as_list, cut_tools
@@ -23,6 +24,19 @@ ERROR_TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
+
+
+class Lifetimes(Struct, gc=False):
+    ephemeral_1h_input_tokens: Tokens = None
+
+
+class Counts(Struct, gc=False):
+    input_tokens: Tokens = None
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    cache_creation: Lifetimes | None = None
+    iterations: "list[Counts] | None" = None
 
 
 def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
@@ -95,8 +109,8 @@ class Messages(WireFormat):
         settings = Raw(b"%d" % digest_of(document, MESSAGE_SETTINGS))
         return super().head(document) | {"settings": self._settings_piece(settings)}
 
-    def read_cache_options(self, document: Document, prompt: Prompt) -> None:
-        super().read_cache_options(document, prompt)
+    def read_options(self, document: Document, prompt: Prompt) -> None:
+        super().read_options(document, prompt)
         # The output limit must exceed a fixed thinking budget, and the budget is part of the prefix.
         thinking = document.get("thinking")
         prompt.pingable = not (isinstance(thinking, dict) and thinking.get("type") == "enabled")
@@ -115,24 +129,21 @@ class Messages(WireFormat):
                 tally.made.append(objects.id_key(container["id"]))
 
     def count(self, tally: Tally) -> None:
-        counts, usage = tally.counts, tally.outcome.usage
+        counts, usage = typed(tally.counts, Counts), tally.outcome.usage
         # With compaction, the top-level counts leave out the pass that compacted.
-        passes = as_list(counts.get("iterations")) or [counts]
-
-        def total(*path: str) -> int | None:
-            numbers = [number for each in passes if (number := whole_number(each, *path)) is not None]
-            return sum(numbers) if numbers else None
-
-        usage.input_tokens = total("input_tokens")
-        usage.read_tokens = total("cache_read_input_tokens")
-        usage.write_tokens = total("cache_creation_input_tokens")
-        usage.output_tokens = total("output_tokens")
-        long = "cache_creation", "ephemeral_1h_input_tokens"
-        usage.long_write_tokens = total(*long) or whole_number(counts, *long) or 0
+        passes = [astuple(each)[:4] for each in counts.iterations or (counts,)]
+        totals = (
+            passes[0] if len(passes) == 1 else [sum(filter(None, each)) for each in zip(*passes, strict=True)]
+        )
+        usage.input_tokens, usage.read_tokens, usage.write_tokens, usage.output_tokens = totals
+        for each in counts.iterations or (counts,):
+            usage.long_write_tokens += (
+                each.cache_creation and each.cache_creation.ephemeral_1h_input_tokens
+            ) or 0
         if usage.input_tokens is not None and not tally.reporting.input_includes_cache:
             usage.input_tokens += (usage.read_tokens or 0) + (usage.write_tokens or 0)
-        usage.stated_usd = stated_usd(counts)
-        tally.outcome.service_tier = label(counts.get("service_tier"))
+        usage.stated_usd = stated_usd(tally.counts)
+        tally.outcome.service_tier = label(tally.counts.get("service_tier"))
 
     def error(self, status: int, code: str, message: str) -> dict[str, Any]:
         kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

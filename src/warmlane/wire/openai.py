@@ -2,14 +2,47 @@
 
 from typing import Any
 
+from msgspec import Struct
+
 from warmlane.core.prompt import BLOCK, MARKABLE
-from warmlane.wire.format import Tally, WireFormat, first_number, note_names, whole_number
+from warmlane.wire.format import Tally, Tokens, WireFormat, note_names, typed
 from warmlane.wire.pieces import Cutter, as_list
 
 TEXT_PARTS = ("text", "input_text", "output_text")
 MARKABLE_MEDIA = ("image_url", "input_image", "file", "input_file", "input_audio")
 OTHER_MEDIA = ("video_url", "audio_url", "input_video", "video")
 TICKS_PER_USD = 1e10
+
+
+class Details(Struct, gc=False):
+    cached_tokens: Tokens = None
+    cache_write_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None  # Alibaba
+    created_cache_tokens: Tokens = None  # vLLM
+    cache_write_tokens_details: "Details | None" = None
+    ttl_12h_tokens: Tokens = None
+    ttl_1h_tokens: Tokens = None
+    audio_tokens: Tokens = None
+    reasoning_tokens: Tokens = None
+
+
+class Counts(Struct, gc=False):
+    """Chat's names, then those of Responses, then other hosts' own."""
+
+    prompt_tokens: Tokens = None
+    completion_tokens: Tokens = None
+    prompt_tokens_details: Details | None = None
+    completion_tokens_details: Details | None = None
+    input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    input_tokens_details: Details | None = None
+    output_tokens_details: Details | None = None
+    cached_tokens: Tokens = None
+    prompt_cache_hit_tokens: Tokens = None
+    cache_read_input_tokens: Tokens = None
+
+
+_NO_DETAILS = Details()
 
 
 class OpenAIFormat(WireFormat):
@@ -19,30 +52,32 @@ class OpenAIFormat(WireFormat):
             tally.counts.update(usage)
 
     def count(self, tally: Tally) -> None:
-        counts, usage = tally.counts, tally.outcome.usage
-        details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details")
-        output_details = counts.get("completion_tokens_details") or counts.get("output_tokens_details")
-        usage.input_tokens = first_number(counts, ("prompt_tokens",), ("input_tokens",))
-        usage.output_tokens = first_number(counts, ("completion_tokens",), ("output_tokens",))
-        usage.read_tokens = whole_number(details, "cached_tokens")
-        if usage.read_tokens is None:
-            names = ("cached_tokens",), ("prompt_cache_hit_tokens",), ("cache_read_input_tokens",)
-            usage.read_tokens = first_number(counts, *names)
-        if details:
-            names = ("cache_write_tokens",), ("cache_creation_input_tokens",), ("created_cache_tokens",)
-            usage.write_tokens = first_number(details, *names)
-            usage.audio_input_tokens = whole_number(details, "audio_tokens") or 0
-        if usage.write_tokens:
-            split = "cache_write_tokens_details"
-            long = first_number(details, (split, "ttl_12h_tokens"), (split, "ttl_1h_tokens"))
-            usage.long_write_tokens = long or 0
-        if output_details:
-            usage.audio_output_tokens = whole_number(output_details, "audio_tokens") or 0
+        counts, usage = typed(tally.counts, Counts), tally.outcome.usage
+        details = counts.prompt_tokens_details or counts.input_tokens_details or _NO_DETAILS
+        usage.input_tokens = counts.input_tokens if counts.prompt_tokens is None else counts.prompt_tokens
+        usage.output_tokens = (
+            counts.output_tokens if counts.completion_tokens is None else counts.completion_tokens
+        )
+        reads = (
+            details.cached_tokens,
+            counts.cached_tokens,
+            counts.prompt_cache_hit_tokens,
+            counts.cache_read_input_tokens,
+        )
+        usage.read_tokens = reads[0] or max([read for read in reads if read is not None], default=None)
+        usage.write_tokens = (
+            details.cache_write_tokens or details.cache_creation_input_tokens or details.created_cache_tokens
+        )
+        usage.audio_input_tokens = details.audio_tokens or 0
+        if split := details.cache_write_tokens_details:
+            usage.long_write_tokens = split.ttl_12h_tokens or split.ttl_1h_tokens or 0
+        if output := counts.completion_tokens_details or counts.output_tokens_details:
+            usage.audio_output_tokens = output.audio_tokens or 0
             if tally.reporting.reasoning_outside_output and usage.output_tokens is not None:
-                usage.output_tokens += whole_number(output_details, "reasoning_tokens") or 0
+                usage.output_tokens += output.reasoning_tokens or 0
         if tally.reporting.input_includes_cache is False and usage.input_tokens is not None:
             usage.input_tokens += (usage.read_tokens or 0) + (usage.write_tokens or 0)
-        usage.stated_usd = stated_usd(counts)
+        usage.stated_usd = stated_usd(tally.counts)
 
     def error(self, status: int, code: str, message: str) -> dict[str, Any]:
         kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -50,6 +85,8 @@ class OpenAIFormat(WireFormat):
 
 
 def stated_usd(counts: dict[str, Any]) -> float | None:
+    if "cost" not in counts and "cost_in_usd_ticks" not in counts:
+        return None
     if (ticks := _amount(counts.get("cost_in_usd_ticks"))) is not None:
         return ticks / TICKS_PER_USD
     cost = _amount(counts.get("cost"))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
-from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_digest
 
 from warmlane.core.prompt import BLOCK, INNER, MARKABLE, Mark
 from warmlane.core.recent import Recent
@@ -23,7 +23,9 @@ ATTRIBUTION = "x-anthropic-billing-header:"
 
 UNKNOWN_TTL = "unknown"
 
-_ANY_MARKER = re.compile(rb'"cache_control"\s*:\s*(?:null|\{\s*"(?:type"\s*:\s*"ephemeral|ttl))').findall
+_MARKERS = re.compile(
+    rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*(?:null|\{\s*"(?:type"\s*:\s*"ephemeral|ttl|mode))'
+).findall
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -38,34 +40,34 @@ class Piece(Struct, frozen=True, gc=False):
     attribution: int
 
 
-class Cutter:
+class Cutter(Struct, gc=False):
     """Builds a piece. Equal content gives equal digests however the client spelt it."""
 
-    def __init__(self) -> None:
-        self.role: Role = "system"
-        self._seed = self._attribution = 0
-        self._digests: list[bytes] = []
-        self._sizes: list[int] = []
-        self._kinds = bytearray()
-        self._marks: list[Mark] = []
-        self._refs: list[int] = []
+    marked: bool  # if not, there is no marker to look for
+    role: Role = "system"
+    seed: int = 0
+    attribution: int = 0
+    digests: list[bytes] = []
+    sizes: list[int] = []
+    kinds: list[int] = []
+    marks: tuple[Mark, ...] = ()
+    refs: tuple[int, ...] = ()
 
     def begin(self, role: Role, *header: object) -> None:
         """Start a turn. Its header counts toward the digest of its first segment."""
-        self.role = role
-        self._seed = xxh3_64_intdigest(_encode((role, header)))
+        self.role, self.seed = role, xxh3_64_intdigest(_encode((role, header)))
 
     def text(self, text: str, *, markable: bool = True, whole: bool = False) -> None:
         if self.role == "system" and text.startswith(ATTRIBUTION):
             # The line differs in each request and Anthropic leaves it out of the prompt.
             line, _, text = text.partition("\n")
-            self._attribution, markable = xxh3_64_intdigest(line.encode()), False
+            self.attribution, markable = xxh3_64_intdigest(line.encode()), False
         data = text.encode()
-        start = 0
-        while not whole and len(data) - start > CHUNK_BYTES:
-            self.add(data[start : start + CHUNK_BYTES], INNER)
-            start += CHUNK_BYTES
-        self.add(data[start:], MARKABLE if markable and text and not text.isspace() else BLOCK)
+        if not whole and len(data) > CHUNK_BYTES:
+            last = (len(data) - 1) // CHUNK_BYTES * CHUNK_BYTES
+            self.add_all([data[start : start + CHUNK_BYTES] for start in range(0, last, CHUNK_BYTES)])
+            data = data[last:]
+        self.add(data, MARKABLE if markable and text and not text.isspace() else BLOCK)
 
     def value(self, value: object, kind: int = BLOCK, *, ignoring: tuple[str, ...] = ()) -> None:
         self.add(canonical(value, ignoring), kind)
@@ -74,46 +76,36 @@ class Cutter:
         data = canonical(block)
         self.add(data, kind, max(MEDIA_TOKENS, len(data) // MEDIA_BYTES_PER_TOKEN))
 
-    def add(self, data: bytes | memoryview | Raw, kind: int, tokens: int | None = None) -> None:
-        self._digests.append(xxh3_64_digest(data, self._seed))
-        self._sizes.append(-(-len(data) // BYTES_PER_TOKEN) if tokens is None else tokens)
-        self._kinds.append(kind)
-        self._seed = 0
+    def add(self, data: bytes | Raw, kind: int, tokens: int | None = None) -> None:
+        self.digests.append(xxh3_64_digest(data, self.seed))
+        self.sizes.append(-(-len(data) // BYTES_PER_TOKEN) if tokens is None else tokens)
+        self.kinds.append(kind)
+        self.seed = 0
+
+    def add_all(self, chunks: list[bytes]) -> None:
+        """Stretches of one block."""
+        self.add(chunks[0], INNER)
+        self.digests += map(xxh3_64_digest, chunks[1:])
+        self.sizes += [size // BYTES_PER_TOKEN for size in map(len, chunks[1:])]
+        self.kinds += bytes(len(chunks) - 1)
 
     def end_block(self, kind: int) -> None:
-        self._kinds[-1] = kind
+        self.kinds[-1] = kind
 
     def marker(self, block: object) -> None:
         """Note a marker of the client's on the block that was cut last."""
-        if isinstance(block, dict):
+        if self.marked and isinstance(block, dict):
             for name in MARKER_FIELDS:
                 if isinstance(marker := block.get(name), dict):
-                    self._marks.append(Mark(len(self._sizes), ttl_of(marker)))
-
-    def overlooked(self, raw: Raw) -> None:
-        """A marker in a place that we do not know still counts toward the limits, so we must add none."""
-        if len(_ANY_MARKER(raw)) > len(self._marks):
-            self._marks.append(Mark(len(self._sizes), UNKNOWN_TTL))
+                    self.marks += (Mark(len(self.sizes), ttl_of(marker)),)
 
     def names(self, object_id: object) -> None:
         if isinstance(object_id, str) and object_id:
-            self._refs.append(objects.id_key(object_id))
+            self.refs += (objects.id_key(object_id),)
 
     def sealed(self, blob: object) -> None:
-        if key := objects.sealed_key(blob):
-            self._refs.append(key)
-
-    def piece(self) -> Piece:
-        digests, kinds = b"".join(self._digests), bytes(self._kinds)
-        return Piece(
-            self.role,
-            digests,
-            tuple(self._sizes),
-            kinds,
-            tuple(self._marks),
-            tuple(self._refs),
-            self._attribution,
-        )
+        if blob and (key := objects.sealed_key(blob)):
+            self.refs += (key,)
 
 
 Cut = Callable[[Cutter, Any], None]
@@ -122,25 +114,34 @@ Cut = Callable[[Cutter, Any], None]
 class Pieces:
     """One way of cutting, with a memory: a conversation sends the same messages again and again."""
 
-    def __init__(self, cut: Cut) -> None:
-        self._cut = cut
-        self._known: Recent[int, Piece] = Recent(max_weight=16 * 2**20)
+    def __init__(self, cut: Cut, *, parses: bool = True) -> None:
+        self._cut, self._decode = cut, _decode if parses else bytes
+        self._known: Recent[bytes, Piece] = Recent(max_weight=16 * 2**20)
 
     def __call__(self, raw: Raw) -> Piece:
-        key = xxh3_128_intdigest(raw)
-        piece = self._known.get(key)
-        if piece is None:
-            cutter = Cutter()
-            try:
-                self._cut(cutter, _decode(raw))
-            except (ValueError, TypeError, AttributeError, LookupError):
-                # A shape that we do not know is the host's to judge. Its bytes still identify it.
-                cutter = Cutter()
-                cutter.begin("user")
-                cutter.add(raw, BLOCK)
-            cutter.overlooked(raw)
-            piece = cutter.piece()
-            self._known.put(key, piece, weight=400 + 20 * len(piece.sizes))
+        key = xxh3_128_digest(raw)
+        return self._known.get(key) or self._new(key, raw)
+
+    def of_all(self, items: list[Raw]) -> list[Piece]:
+        keys = list(map(xxh3_128_digest, items))
+        known = zip(self._known.get_all(keys), keys, items, strict=True)
+        return [piece or self._new(key, raw) for piece, key, raw in known]
+
+    def _new(self, key: bytes, raw: Raw) -> Piece:
+        data = bytes(raw)
+        markers = len(_MARKERS(data)) if b'cache_control"' in data or b'_breakpoint"' in data else 0
+        try:
+            self._cut(cutter := Cutter(markers > 0), self._decode(data))
+        except (ValueError, TypeError, AttributeError, LookupError):
+            # A shape that we do not know is the host's to judge. Its bytes still identify it.
+            cutter = Cutter(False, "user")
+            cutter.add(raw, BLOCK)
+        if markers > len(cutter.marks):
+            # A marker in a place that we do not know still counts toward the limits, so we must add none.
+            cutter.marks += (Mark(len(cutter.sizes), UNKNOWN_TTL),)
+        digests, sizes, kinds = b"".join(cutter.digests), tuple(cutter.sizes), bytes(cutter.kinds)
+        piece = Piece(cutter.role, digests, sizes, kinds, cutter.marks, cutter.refs, cutter.attribution)
+        self._known.put(key, piece, 400 + 20 * len(sizes))
         return piece
 
 
@@ -148,7 +149,7 @@ def canonical(value: object, ignoring: tuple[str, ...] = ()) -> bytes:
     """A block's own keys are sorted. Deeper ones are not: their order reaches the model."""
     if isinstance(value, dict):
         skipped = MARKER_FIELDS + ignoring
-        value = {key: value[key] for key in sorted(value) if key not in skipped and value[key] is not None}
+        value = [item for item in sorted(value.items()) if item[1] is not None and item[0] not in skipped]
     return _encode(value)
 
 

@@ -105,7 +105,7 @@ class StreamReader(WholeReader):
 
     def __init__(self, wire: WireFormat, tally: Tally, *, keeps_objects: bool) -> None:
         super().__init__(wire, tally, keeps_objects=keeps_objects)
-        self._is_notable = wire.notable.search
+        self._is_notable, self._repeated, self._latest = wire.notable.search, wire.repeated, b""
 
     def feed(self, chunk: bytes) -> bytes:
         events = self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
@@ -113,6 +113,8 @@ class StreamReader(WholeReader):
             self.started = True
         if self._is_notable(events):
             self._read_rest(events)
+        elif self._repeated and self._repeated in events:
+            self._latest = events
         return chunk
 
     def _complete(self, chunk: bytes) -> bytes:
@@ -126,8 +128,9 @@ class StreamReader(WholeReader):
         return events
 
     def _read_rest(self, rest: bytes) -> None:
-        for event in split_events(rest):
-            if self._is_notable(event):
+        events, self._latest = self._latest + rest, b""
+        for event in split_events(events):
+            if self._is_notable(event) or (self._repeated and self._repeated in event):
                 self._note(data_of(event))
 
 

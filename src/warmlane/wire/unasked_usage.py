@@ -12,6 +12,9 @@ from warmlane.wire.reply import EVENT_ENDS, StreamReader, data_of, split_events
 # With `include_usage`, OpenAI adds a null to every chunk.
 _NULL_USAGE = re.compile(rb',\s?"usage":\s?null|"usage":\s?null,\s?').sub
 _FINISHES = re.compile(rb'"finish_reason":\s?"').search
+_NEEDS_A_LOOK = re.compile(
+    rb'"(?:finish_reason":\s?"|usage"|error"|timings"|(?:thought_)?signature"|reasoning\.encr)'
+).search
 # Engines put these on whichever chunk is last, so asking for usage moves them to the one that we drop.
 LAST_CHUNK_FIELDS = ("system_fingerprint", "timings")
 
@@ -34,11 +37,11 @@ class UsageHidingReader(StreamReader):
         events = self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
         if not self.started and self.wire.token.search(events):
             self.started = True
-        if b'"usage"' in events:
-            events = _NULL_USAGE(b"", events)
-        if self._finishing or self._is_notable(events) or _FINISHES(events):
-            return b"".join([self._pass(event) for event in split_events(events)])
-        return events
+        # The commonest spelling first, since it is on every chunk of OpenAI's.
+        events = events.replace(b',"usage":null', b"")
+        if not self._finishing and not _NEEDS_A_LOOK(events):
+            return events
+        return b"".join([self._pass(event) for event in split_events(_NULL_USAGE(b"", events))])
 
     def finish(self) -> bytes:
         rest = self._pass(_NULL_USAGE(b"", bytes(self._held))) + self._finishing
