@@ -1,0 +1,12 @@
+from warmlane.engines.pages import Pages, at, size
+from warmlane.engines.reading import EngineStatus
+
+
+async def read(pages: Pages) -> EngineStatus:
+    series = (await pages.get("/metrics")).series()
+    info = (await pages.get("/info")).json()
+    return EngineStatus(
+        capacity_tokens=size(at(info, "max_batch_total_tokens")),  # not every release states it
+        running=series.total("tgi_batch_current_size"),
+        waiting=series.total("tgi_queue_size"),
+    )
