@@ -1,0 +1,1 @@
+"""Checking a set-up, and naming what mends each fault."""
