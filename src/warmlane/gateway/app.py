@@ -9,6 +9,7 @@ from warmlane.gateway.call_id import new_request_id
 from warmlane.gateway.faults import log_fault
 from warmlane.gateway.headers import REQUEST_ID
 from warmlane.gateway.inference import infer
+from warmlane.gateway.pages import dashboard
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.relay import relay
 from warmlane.gateway.services import Services
@@ -48,6 +49,8 @@ async def _sort(services: Services, http: web.BaseRequest, request_id: str) -> w
     if path == "/metrics":
         services.guard.check_admin(http)
         return web.Response(body=services.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    if path == "/dashboard" or path.startswith("/dashboard/"):
+        return await dashboard(services, http)
     call = Call(services, http, request_id)
     if call.endpoint:
         return await infer(call, call.endpoint)

@@ -1,0 +1,66 @@
+"""A period cut into equal steps, and the ledger's totals for each."""
+
+from math import ceil
+
+from msgspec import Struct
+from sqlalchemy import Connection, func, select
+
+from warmlane.ledger import Selection, Totals
+from warmlane.ledger.report import sums_of, totals_of
+from warmlane.ledger.rollups import DAY, DIMENSIONS, HOUR, MINUTE, SPANS, TOTALS
+from warmlane.ledger.schema import attempts
+
+STEPS = (MINUTE, 5 * MINUTE, HOUR, 6 * HOUR, DAY)
+MAX_STEPS, MIN_STEPS = 60, 6
+
+
+def last(length_s: int, now: float) -> range:
+    """The start of each step, up to the one under way. Whole steps are read from rollups alone."""
+    step = _step(length_s)
+    end = int(now // step + 1) * step
+    return range(end - length_s, end, step)
+
+
+def whole(first_at: float, last_at: float) -> range:
+    step = _step(last_at - first_at)
+    end = int(last_at // step + 1) * step
+    return range(min(int(first_at // step) * step, end - MIN_STEPS * step), end, step)
+
+
+def _step(length_s: float) -> int:
+    least = length_s / MAX_STEPS
+    return next((step for step in STEPS if step >= least), ceil(least / DAY) * DAY)
+
+
+class Extent(Struct, frozen=True):
+    first_at: float
+    last_at: float
+
+
+def read_extent(connection: Connection) -> Extent | None:
+    # SQLite takes min() and max() from the index only when each stands alone.
+    first_at, last_at = (
+        connection.scalar(select(end(attempts.c.started_at))) for end in (func.min, func.max)
+    )
+    return None if first_at is None or last_at is None else Extent(first_at, last_at)
+
+
+def read_series(connection: Connection, selection: Selection, steps: range) -> list[Totals | None]:
+    """None for a step with no traffic."""
+    spans = tuple(span for span in SPANS if steps.step % span == 0)
+    if (chosen := selection.sums(TOTALS, spans)) is None:
+        return [None] * len(steps)
+    number = (chosen.c.start // steps.step).label("number")
+    rows = connection.execute(select(number, *sums_of(chosen)).group_by(number)).mappings()
+    found = {sums["number"]: totals_of(sums) for sums in rows}
+    return [found.get(start // steps.step) for start in steps]
+
+
+def read_names(connection: Connection, steps: range) -> dict[str, list[str]]:
+    """The tenants, models and upstreams of the period, the busiest first."""
+    if (chosen := Selection(since=steps.start, until=steps.stop).sums(TOTALS)) is None:
+        return {}
+    key = chosen.c[DIMENSIONS]
+    query = select(*key).group_by(*key).order_by(func.sum(chosen.c.attempts).desc())
+    rows = connection.execute(query).mappings().all()
+    return {each: list(dict.fromkeys(row[each] for row in rows if row[each])) for each in DIMENSIONS}

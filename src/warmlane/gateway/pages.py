@@ -1,0 +1,75 @@
+"""Serves the dashboard, to those who may see it."""
+
+import asyncio
+import base64
+from importlib import import_module
+
+from aiohttp import web
+
+from warmlane.core.errors import InputError
+from warmlane.gateway.refusal import Refusal
+from warmlane.gateway.services import Services
+
+HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="Warmlane: the password is the admin key", charset="UTF-8"'}
+
+
+async def dashboard(services: Services, http: web.BaseRequest) -> web.Response:
+    try:
+        services.guard.check_admin(_with_password_as_key(http))
+    except Refusal as refusal:
+        if refusal.status != 401 or "text/html" not in http.headers.get("Accept", ""):
+            raise
+        return _ask_for_password(http)
+    if http.method not in ("GET", "HEAD"):
+        raise Refusal(405, "method_not_allowed", "The dashboard can only be read.")
+
+    # Loading Jinja and Pygal would slow start-up, or on this thread stall every stream.
+    await asyncio.to_thread(import_module, "warmlane.dashboard")
+    from warmlane.dashboard import POLICY, Live, View, notice, page_at
+
+    live = Live(
+        ledger=services.ledger.location,
+        now=services.clock(),
+        base_urls=_base_urls(services, f"{http.scheme}://{http.host}"),
+        alerts=services.alerts.active,
+        records=services.dispatcher.learnt.records.items(),
+    )
+    try:
+        path = http.path.removeprefix("/dashboard")
+        status, html = await asyncio.to_thread(page_at, path, View.parse(http.query), live)
+    except InputError as error:
+        status, html = 503, notice("The ledger cannot be read", str(error))
+    headers = HEADERS | {"Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'"}
+    return web.Response(status=status, text=html, content_type="text/html", headers=headers)
+
+
+def _with_password_as_key(http: web.BaseRequest) -> web.BaseRequest:
+    scheme, _, encoded = http.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        return http
+    try:
+        password = base64.b64decode(encoded).decode().partition(":")[2]
+    except ValueError:
+        return http
+    return http.clone(headers={"Authorization": f"Bearer {password}"})
+
+
+def _ask_for_password(http: web.BaseRequest) -> web.Response:
+    # A browser sends a password to the whole folder that asked for it. For /dashboard that would be
+    # every path, those that we relay to upstreams included.
+    if http.path == "/dashboard":
+        location = http.rel_url.with_path("/dashboard/", keep_query=True)
+        return web.Response(status=307, headers=HEADERS | {"Location": str(location)})
+    text = "Log in with any user name, and the admin key as the password."
+    return web.Response(status=401, text=text, headers=HEADERS | CHALLENGE)
+
+
+def _base_urls(services: Services, url: str) -> dict[str, str]:
+    if services.routes.everyone:
+        return {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}
+    return {
+        "OPENAI_BASE_URL": f"{url}/openai/v1",
+        "ANTHROPIC_BASE_URL": f"{url}/anthropic",
+        "GOOGLE_GEMINI_BASE_URL": f"{url}/gemini",
+    }
