@@ -20,7 +20,13 @@ def test_with_nothing_set_each_sdk_goes_to_its_maker(machine):
 
 @pytest.mark.parametrize(
     "url",
-    ["https://openrouter.ai/api/v1", "https://llm.test/team/v1", "http://[::1]:8000/v1", "http://openai"],
+    [
+        "https://openrouter.ai/api/v1",
+        "https://llm.test/team/v1",
+        "http://[::1]:8000/v1",
+        "http://openai",
+        "https://team.openai.azure.com/openai/v1",
+    ],
 )
 def test_a_base_url_becomes_the_upstream(machine, url):
     planned = machine.plan("app", OPENAI_BASE_URL=url + "/")
@@ -30,6 +36,12 @@ def test_a_base_url_becomes_the_upstream(machine, url):
 def test_a_catalogued_host_keeps_its_contract(machine):
     planned = machine.plan("app", ANTHROPIC_BASE_URL="https://API.deepseek.com:443/anthropic")
     assert planned.env["ANTHROPIC_BASE_URL"].endswith(":1/deepseek/anthropic")
+
+
+def test_a_host_of_the_users_own_keeps_its_contract(machine):
+    toml = '[providers.gpu]\nlike = "vllm"\nurl = "http://gpu.test:8000"'
+    planned = machine.plan("app", toml=toml, OPENAI_BASE_URL="http://gpu.test:8000/v1")
+    assert planned.env["OPENAI_BASE_URL"].endswith(":1/gpu/v1")
 
 
 def test_no_default_outranks_a_variable_of_the_same_family(machine):

@@ -11,7 +11,7 @@ from warmlane.launch.start import Changes, Start
 
 CHATGPT = "https://chatgpt.com/backend-api"
 _OVERRIDE = ("-c", "--config")
-_NAME_IT = "name the host with -c openai_base_url=URL"
+_NAME_IT = "name the host with -c openai_base_url=URL, or in your provider's base_url"
 
 
 def plan(start: Start, lanes: Lanes) -> Changes:
@@ -22,8 +22,10 @@ def plan(start: Start, lanes: Lanes) -> Changes:
     entry = table_at(settings, "model_providers", provider)
     if provider == "openai":
         key, url = "openai_base_url", settings.get("openai_base_url")
-    elif entry.get("base_url") and "." not in provider and "aws" not in entry:
-        key, url = f"model_providers.{provider}.base_url", entry["base_url"]
+    elif (entry.get("base_url") or entry.get("requires_openai_auth")) and not (
+        "." in provider or "aws" in entry
+    ):
+        key, url = f"model_providers.{provider}.base_url", entry.get("base_url")
     else:
         raise InputError(f"Codex's provider `{provider}` has no base_url that `-c` can override")
     url = url or _host_of_login(start, settings, lanes)
