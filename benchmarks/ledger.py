@@ -1,9 +1,10 @@
-"""Times the ledger: CPU for each row written, and `warmlane report` on a large ledger.
+"""Times the ledger: CPU for each row written, then `warmlane report` and the dashboard on a large ledger.
 
 python benchmarks/ledger.py [--rows N]
 """
 
 import argparse
+import asyncio
 import random
 import resource
 import subprocess
@@ -15,11 +16,15 @@ from itertools import islice, product
 from math import prod
 from pathlib import Path
 
-from msgspec import structs
+from aiohttp import ClientSession
+from msgspec import json, structs
 
+from warmlane import config
 from warmlane.core.attempt import Attempt
 from warmlane.core.money import Rates
-from warmlane.ledger import Ledger
+from warmlane.core.story import Choice, Story
+from warmlane.gateway.server import running
+from warmlane.ledger import Ledger, rollups
 
 START = 1_750_000_000
 FEW, MANY = (1, 1, 4), (5, 6, 4)  # tenants, models, upstreams
@@ -42,6 +47,47 @@ COMMON = dict.fromkeys(each.name for each in structs.fields(Attempt) if each.req
     "output_tokens": 300,
     "rates": RATES,
 }
+STORY = Story(
+    25_000, 2000, 5000, [(5000, None)], [Choice(f"gpu-{n}", 24_500, 3, 900, 0, False) for n in range(4)]
+)
+# A tenth of the rows miss, for four causes, two of which have 40 places. A fifth cause has only 40 rows.
+MANY_ROWS = """
+WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :rows),
+drawn AS (SELECT n, n * 48271 % 2147483647 * 48271 % 2147483647 AS r FROM numbers),
+shaped AS (
+    SELECT n, r, 1000 + r % 49001 AS size, CASE
+        WHEN n % (:rows / 40) = 0 THEN 'concurrent'
+        WHEN r / 120 % 40 = 0 THEN 'system_changed'
+        WHEN r / 120 % 40 = 1 THEN 'history_changed'
+        WHEN r / 120 % 40 = 2 THEN 'expired'
+        WHEN r / 120 % 40 = 3 THEN 'upstream_missed'
+    END AS cause FROM drawn
+)
+INSERT INTO attempts (
+    request_id, number, final, kind, started_at, tenant, format, model, served_model, provider, upstream,
+    reason, edits, streamed, result, status, ttft_s, duration_s, held_s, predicted_read_tokens,
+    input_tokens, cache_read_tokens, cache_write_tokens, long_write_tokens, output_tokens,
+    computed_nano_usd, no_cache_nano_usd, rates, story, cause, change, location, lost_tokens, lost_nano_usd
+)
+SELECT
+    printf('%024x', n), 1, 1, 'request', :start + 1.0 * :period_s * n / :rows, 'team-' || (r % 5), 'chat',
+    'model-' || (r / 5 % 6), 'model-' || (r / 5 % 6), 'vllm', 'gpu-' || (r / 30 % 4),
+    'warm', '', 1, 'ok', 200, iif(cause IS NULL, 0.3, 1.5), 2.5, 0, size - 500,
+    size, iif(cause IS NULL, size - 500, 0), 0, 0, 300,
+    iif(cause IS NULL, size * 300 + 5850000, size * 3000 + 4500000), size * 3000 + 4500000, :rates, :story,
+    cause, iif(cause = 'system_changed', 'clock_time', NULL),
+    iif(cause LIKE '%changed', 'messages[' || (r / 4800 % 40) || '].content', NULL),
+    iif(cause IS NULL, NULL, size - 500), iif(cause IS NULL, NULL, (size - 500) * 2700)
+FROM shaped
+"""
+PAGES = (
+    *(f"?range={name}" for name in ("hour", "day", "week", "month", "all")),
+    "?range=all&model=model-1",
+    "/requests?range=all",
+    "/requests?range=all&cause=any",
+    "/requests?range=all&cause=concurrent",
+    f"/requests/{0:024x}",
+)
 
 
 def traffic(rows, period_s, names):
@@ -67,7 +113,7 @@ def traffic(rows, period_s, names):
         yield Attempt(**COMMON | fields)
 
 
-def fill(path, rows, period_s, batch_size, names=MANY):
+def fill(path, rows, period_s, batch_size, names):
     """Returns the CPU seconds that the ledger took, on all threads."""
     ledger, source, cpu_s = Ledger(str(path)), traffic(rows, period_s, names), 0.0
     while batch := list(islice(source, batch_size)):
@@ -78,6 +124,30 @@ def fill(path, rows, period_s, batch_size, names=MANY):
         cpu_s += time.process_time() - before
     ledger.close()
     return cpu_s
+
+
+def fill_in_sql(path, rows, period_s):
+    """Far quicker than `fill`. The rows fall in MANY groups, and the rollups are the ledger's own."""
+    ledger = Ledger(str(path))
+    texts = {"rates": json.encode(RATES).decode(), "story": json.encode(STORY).decode()}
+    with ledger.transaction() as connection:
+        connection.exec_driver_sql(MANY_ROWS, {"rows": rows, "start": START, "period_s": period_s, **texts})
+        for rollup in (rollups.TOTALS, rollups.LOSSES):
+            rollup.add_newest(connection, rows)
+    ledger.close()
+
+
+async def time_pages(path, now):
+    """Each page once, from a real gateway. The first also loads the dashboard's code."""
+    settings = config.parse(f"server = {{ port = 0, ledger = '{path}' }}")
+    async with running(settings, lambda: now) as gateway, ClientSession(raise_for_status=True) as http:
+        await asyncio.sleep(2)  # it loads its price list as it starts
+        for page in PAGES:
+            wall, cpu = time.perf_counter(), time.process_time()
+            async with http.get(f"{gateway.url}/dashboard{page}") as reply:
+                await reply.read()
+            wall_s, cpu_s = time.perf_counter() - wall, time.process_time() - cpu
+            print(f"  /dashboard{page}: {wall_s:.2f} s ({cpu_s:.2f} s of CPU)")
 
 
 def time_report(path, options):
@@ -108,7 +178,7 @@ def main():
             print(f"{per_s} requests/s over {prod(names)} groups: {row_us:.1f} µs of CPU a row")
         for name, period_s in (("an hour", 3600), ("30 days", 30 * 86400), ("a year", 365 * 86400)):
             path = Path(folder, f"{period_s}.db")
-            fill(path, rows, period_s, 5000)
+            fill_in_sql(path, rows, period_s)
             print(f"{rows:,} rows over {name}: {path.stat().st_size / 1e6:.0f} MB")
             ragged = ["--since", iso(START + 21.5), "--until", iso(START + period_s - 41.5)]
             cases = {
@@ -119,6 +189,7 @@ def main():
             for case, options in cases.items():
                 wall_s, cpu_s = time_report(path, options)
                 print(f"  report, {case}: {wall_s:.2f} s ({cpu_s:.2f} s of CPU)")
+            asyncio.run(time_pages(path, START + period_s))
 
 
 if __name__ == "__main__":

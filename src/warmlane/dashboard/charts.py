@@ -76,8 +76,11 @@ class Charts:
         heights = [combine(value or 0 for value in step) for step in zip(*columns, strict=True)]
         ticks = ticks or _ticks(min(0, *heights), max(0, *heights))
         chart = kind(**LAYOUT, value_formatter=unit.on_axis, range=(ticks[0], ticks[-1]), y_labels=ticks)
-        chart.x_labels = [when(start, self._axis_pattern) for start in self.steps]
-        chart.x_labels_major_every = len(self.steps) // X_LABELS + 1
+        labelled = self.steps[:: len(self.steps) // X_LABELS + 1]
+        chart.x_labels = [
+            when(start, self._axis_pattern) if start in labelled else "" for start in self.steps
+        ]
+        chart.x_labels_major = list(filter(None, chart.x_labels))
         for label, values in zip(fields.values(), columns, strict=True):
             points = zip(self.steps, values, strict=True)
             chart.add(label, [None if v is None else self._point(at, v, label, unit) for at, v in points])
