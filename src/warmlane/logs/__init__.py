@@ -1,0 +1,1 @@
+"""Other tools' logs, turned into the rows that the gateway would have written."""
