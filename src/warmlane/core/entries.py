@@ -34,16 +34,11 @@ def readable(prompt: Prompt, contract: Contract, held: Sequence[Entry]) -> Entry
         return deepest(prompt, contract, held)
     marks = _honoured(prompt, contract)
     automatic = _is_automatic(prompt, marks, contract)
-    best = None
-    for entry in held:
-        if (best and entry.depth <= best.depth) or not prompt.is_cacheable(entry.depth, contract):
-            continue
-        if entry.exact and not (automatic and contract.reads_at == "prompt_end"):
-            if any(_reaches(prompt, mark.depth, entry.depth, contract) for mark in marks):
-                best = entry
-        elif automatic:
-            best = entry
-    return best
+    finds_ends = automatic and contract.reads_at == "prompt_end"
+    for entry in sorted(held, key=DEPTH, reverse=True):
+        if (finds_ends or _reached(prompt, marks, entry.depth, contract)) if entry.exact else automatic:
+            return entry if prompt.is_cacheable(entry.depth, contract) else None
+    return None
 
 
 def left_by(prompt: Prompt, contract: Contract, read: Entry | None, started_at: float) -> list[Entry]:
@@ -71,14 +66,14 @@ def assume_lifetime(usage: Usage, contract: Contract, read: Entry | None, left: 
         usage.long_write_tokens = usage.write_tokens or 0
 
 
-def _reaches(prompt: Prompt, marker_depth: int, entry_depth: int, contract: Contract) -> bool:
-    """Whether a marker looks back far enough to find an entry."""
-    markers = contract.markers
-    if markers is None or marker_depth < entry_depth:
+def _reached(prompt: Prompt, marks: Sequence[Mark], depth: int, contract: Contract) -> bool:
+    """Whether a marker looks back far enough to find the entry at `depth`."""
+    markers, after = contract.markers, [mark.depth for mark in marks if mark.depth >= depth]
+    if markers is None or not after:
         return False
-    if markers.dialect == "breakpoint":
-        return marker_depth == entry_depth
-    between = prompt.blocks_between(entry_depth, marker_depth, runs_count_once=markers.tool_runs_count_once)
+    if (nearest := min(after)) == depth or markers.dialect == "breakpoint":
+        return nearest == depth
+    between = prompt.blocks_between(depth, nearest, runs_count_once=markers.tool_runs_count_once)
     return markers.look_back is None or between < markers.look_back
 
 
@@ -93,7 +88,8 @@ def _lifetime_s(contract: Contract, ttl: str | None, *, marked: bool) -> float:
 def _honoured(prompt: Prompt, contract: Contract) -> Sequence[Mark]:
     if not prompt.marks or contract.markers is None or contract.markers.dialect == "lifetime_option":
         return ()
-    return [mark for mark in prompt.marks if prompt.is_cacheable(mark.depth, contract)]
+    least = prompt.least_cacheable(contract)
+    return [mark for mark in prompt.marks if mark.depth >= least]
 
 
 def _is_automatic(prompt: Prompt, marks: Sequence[Mark], contract: Contract) -> bool:

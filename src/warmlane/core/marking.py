@@ -15,6 +15,7 @@ from warmlane.core.spending import Allowance, choose_write
 from warmlane.core.traffic import Traffic
 
 USUAL_READ_FACTOR = 0.1
+REQUESTS_BEFORE_SWITCHING = 30
 
 
 class Marking(Struct, kw_only=True):
@@ -40,8 +41,8 @@ def manages(prompt: Prompt, contract: Contract, allowance: Allowance | None) -> 
     markers = contract.markers
     if markers is None or allowance is None or not allowance.markers or not contract.read_renews:
         return False
-    known = (None, *(life.ttl for life in markers.lifetimes))
-    understood = all(mark.ttl in known for mark in prompt.marks)
+    asked = {mark.ttl for mark in prompt.marks} - {None} if prompt.keeps_lifetime else set()
+    understood = not asked or asked <= {life.ttl for life in markers.lifetimes}
     return (
         understood
         and not prompt.manual
@@ -64,8 +65,7 @@ def mark(plan: Plan, candidate: Candidate, allowance: Allowance) -> Marking | No
     markers = contract.markers
     assert markers
     by_block = markers.dialect != "lifetime_option"
-    usable = [e for e in candidate.held if e.exact == by_block and prompt.is_cacheable(e.depth, contract)]
-    read = max(usable, key=lambda entry: entry.depth, default=None)
+    read = entries.deepest(prompt, contract, [entry for entry in candidate.held if entry.exact == by_block])
     if (
         markers.replaces_automatic
         and not prompt.marks
@@ -174,7 +174,8 @@ def _free_depths(
         if each and each not in taken and prompt.markable_at(each) == each
     ]
     room = max(0, markers.limit - len(prompt.marks))
-    return sorted([each for each in legal if prompt.is_cacheable(each, contract)][:room])
+    least = prompt.least_cacheable(contract)
+    return sorted([each for each in legal if each >= least][:room])
 
 
 def _explicit_is_cheaper(plan: Plan, candidate: Candidate, read: Entry | None, traffic: Traffic) -> bool:
@@ -182,6 +183,8 @@ def _explicit_is_cheaper(plan: Plan, candidate: Candidate, read: Entry | None, t
     prompt, contract = plan.prompt, candidate.target.contract
     assert contract.markers
     automatic = entries.readable(prompt, contract, candidate.held)
+    if (read or automatic) and traffic.continuing.weight < REQUESTS_BEFORE_SWITCHING:
+        return read is not None  # a switch loses the cache, so it takes more than a short run to justify it
     later, warm_share = traffic.look_ahead(), traffic.warm_share()
 
     def bill(entry: Entry | None, fresh: float, warm: float) -> float:

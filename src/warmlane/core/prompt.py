@@ -1,5 +1,6 @@
 """A prompt as caches see it: digests and sizes, with no text, so that a trace line is one too."""
 
+from bisect import bisect_left
 from itertools import compress, count
 from operator import ne
 
@@ -57,6 +58,9 @@ class Prompt(Struct, kw_only=True):
 
     def is_cacheable(self, depth: int, contract: Contract) -> bool:
         return depth > 0 and self.ends[depth - 1] * self.scale >= contract.min_tokens
+
+    def least_cacheable(self, contract: Contract) -> int:
+        return bisect_left(self.ends, contract.min_tokens / self.scale) + 1
 
     def markable_at(self, depth: int) -> int:
         """The deepest place for a marker that is not past `depth`, or 0."""

@@ -19,10 +19,7 @@ Odds = tuple[float, ...]  # of a return by each edge
 
 def prior(soon: float, after_a_pause: float) -> Odds:
     """`after_a_pause` is the chance of a return in the next five minutes, after five idle ones."""
-    return _from_hazards([soon, *(after_a_pause / step for step in range(1, len(EDGES_S)))])
-
-
-def _from_hazards(hazards: list[float]) -> Odds:
+    hazards = [soon, *(after_a_pause / step for step in range(1, len(EDGES_S)))]
     return tuple(1 - idle for idle in accumulate((1 - hazard for hazard in hazards), mul))
 
 
@@ -32,6 +29,12 @@ def within(odds: Odds, seconds: float) -> float:
         return odds[-1]
     start, before = (EDGES_S[after - 1], odds[after - 1]) if after else (0, 0)
     return before + (odds[after] - before) * (seconds - start) / (EDGES_S[after] - start)
+
+
+def up_to(odds: Odds, seconds: float) -> Odds:
+    """With no return after the interval that holds `seconds`."""
+    last = min(bisect_left(EDGES_S, seconds), len(odds) - 1)
+    return odds[:last] + odds[last : last + 1] * (len(odds) - last)
 
 
 class Bet(Struct, array_like=True, eq=False, gc=False):
@@ -72,23 +75,27 @@ class Returns(Struct):
             self.news += 1
 
     def current(self, parent: Odds, now: float) -> Odds:
-        if not self.odds or self.news > self.bets / 32 or abs(now - self.odds_at) > 60:
+        if not self.odds or self.news > self.bets / 12 or abs(now - self.odds_at) > 60:
             self.odds, self.odds_at, self.news = self._estimate(parent, now), now, 0
         return self.odds
 
     def _estimate(self, parent: Odds, now: float) -> Odds:
         """Kaplan-Meier, with each interval's hazard drawn toward the parent's."""
-        hazards, idle, before = [], 1.0, 0.0
-        older = self.bets
+        odds: list[float] = []
+        idle, left, before, older = 1.0, 1.0, 0.0, self.bets
         for start, end, returned, by_end in zip(STARTS_S, EDGES_S, self.returned, parent, strict=True):
+            if not older and not returned:  # no bet is this old, so the rest is the parent's
+                share = left / max(1 - before, 1e-9)
+                return (*odds, *[1 - share * (1 - each) for each in parent[len(odds) :]])
             # A bet counts for a third as soon as it enters an interval. So a burst of prompts that never
             # repeat stops being written long before its first entry expires.
             entered, older = older, self._older_than(now - end)
             at_risk = max(returned, idle * (entered + self._older_than(now - (start + end) / 2) + older) / 3)
             expected, before = (by_end - before) / max(1 - before, 1e-9), by_end
-            hazards.append((returned + PARENT_WEIGHT * expected) / (at_risk + PARENT_WEIGHT))
+            left *= 1 - (returned + PARENT_WEIGHT * expected) / (at_risk + PARENT_WEIGHT)
             idle *= 1 - returned / at_risk if at_risk else 1
-        return _from_hazards(hazards)
+            odds.append(1 - left)
+        return tuple(odds)
 
     def _older_than(self, time: float) -> float:
         count = bisect_right(self.times, time)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmlane.core.contract import Lifetime
 from warmlane.core.prompt import Prompt
-from warmlane.core.returns import Odds, within
+from warmlane.core.returns import Odds, Returns, up_to, within
 from warmlane.core.traffic import MAX_LOOK_AHEAD, Traffic
 
 PING_MARGIN_S = 15
@@ -27,15 +28,16 @@ class Part(Struct, gc=False):
 
     depth: int
     classes: tuple[int, int]
+    returns: tuple[Returns, Returns]  # what is known of those classes
     odds: Odds
     seen: bool  # an earlier prompt had it too
 
 
 def part_depths(prompt: Prompt, seen_depth: int) -> tuple[int, int, int]:
     """The ends of what was seen before, of all but the last block, and of the whole prompt."""
-    last = prompt.markable_at(prompt.depth) or prompt.depth
-    markable = bool(prompt.markable_at(prompt.depth))
-    seen = prompt.markable_at(seen_depth) if markable else seen_depth
+    if not (last := prompt.markable_at(prompt.depth)):
+        return seen_depth, seen_depth, prompt.depth
+    seen = prompt.markable_at(seen_depth)
     return seen, max(seen, prompt.markable_at(last - 1)), last
 
 
@@ -66,6 +68,8 @@ def choose_write(
     """How deep to write, and for how long."""
     if traffic.longest_gap_s <= lifetimes[0].seconds:
         lifetimes = lifetimes[:1]
+    # Only gaps that have been seen can pay for a write.
+    parts = [replace(part, odds=up_to(part.odds, traffic.longest_gap_s)) for part in parts]
     options = [
         (*_deepest(prompt, parts, read_depth, life, read_factor, keep_alive), life) for life in lifetimes
     ]
@@ -76,13 +80,10 @@ def choose_write(
         depth, part, _ = max(paying, key=lambda option: option[0])
         new_share = 1 - prompt.tokens_at(read_depth) / prompt.tokens_at(depth)
         grows = 0 if part.seen and depth < prompt.depth else traffic.growth()
-        # Only gaps that have been seen can pay for a longer lifetime.
-        seen = within(part.odds, traffic.longest_gap_s)
-        odds = tuple(min(each, seen) for each in part.odds)
 
         def bill(option: tuple[int, Part, Lifetime]) -> float:
             life = option[2]
-            return life.write_factor * new_share + later_cost(odds, life, read_factor, grows, keep_alive)
+            return life.write_factor * new_share + later_cost(part.odds, life, read_factor, grows, keep_alive)
 
         paying = [min(paying, key=bill)]
     return paying[0][0], paying[0][2]

@@ -7,6 +7,8 @@ from warmlane.core.usage import Usage
 
 MEMORY = 500  # requests
 MAX_LOOK_AHEAD = 20
+HOPED_WARM_SHARE = 0.85
+PRIOR_REQUESTS = 3
 USUAL_OUTPUT_TOKENS = 300
 
 
@@ -36,7 +38,8 @@ class Traffic(Struct):
         return cls(Mean(), Mean(), Mean(), Mean(), {})
 
     def warm_share(self) -> float:
-        return self.warm.value(0.5, 2000)
+        usual_tokens = (self.warm.weight + 1) / (self.continuing.weight + 1)
+        return self.warm.value(HOPED_WARM_SHARE, PRIOR_REQUESTS * usual_tokens)
 
     def look_ahead(self) -> float:
         """Requests still to come in a conversation: each keeps `warm_share` of the one before."""

@@ -7,7 +7,7 @@ from warmlane.core.miss import Sighting
 from warmlane.core.prompt import DIGEST_BYTES, Prompt, shared_depth
 from warmlane.core.recent import Recent
 
-MAX_BYTES = 32 * 2**20
+MAX_BYTES = 24 * 2**20
 TRACE_BYTES = 1500  # beside its digests
 LOOK_BACK = 32  # segments from the end in which an earlier prompt's end is looked for
 SMALL_EDIT_TOKENS = 600

@@ -13,7 +13,7 @@ from warmlane.wire import diff
 from warmlane.wire.document import RepeatedKeyError
 from warmlane.wire.format import Request
 
-WINDOW_BYTES = 32 * 2**20  # of recent requests, in memory only, to find the offset and kind of a change
+WINDOW_BYTES = 24 * 2**20  # of recent requests, in memory only, to find the offset and kind of a change
 COMPACTED = 0.7  # of its ancestor's length
 
 
@@ -68,7 +68,7 @@ class Explainer:
         self._ancestors.add(name, prompt, trace, parent)
         if parent:
             self._window.pop(parent)
-        if (size := len(request.document.body) + 5000) < WINDOW_BYTES // 8:
+        if (size := len(request.document.body) + 5000) < WINDOW_BYTES // 4:
             self._window.put(trace, request, size)
         return miss
 

@@ -30,7 +30,7 @@ async def receive(request: web.BaseRequest) -> bytes:
     await welcome(request)
     content, chunks, size = request.content, [], 0
     while not content.at_eof():
-        chunks.append(await content.readany())
+        chunks.append((await content.readchunk())[0])  # as they arrived, so that they are copied once
         if (size := size + len(chunks[-1])) > MAX_BODY_BYTES:
             raise _too_large("")
     return b"".join(chunks)

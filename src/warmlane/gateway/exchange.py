@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from aiohttp import ClientResponse, web
+from aiohttp import BytesPayload, ClientResponse, web
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
 from warmlane.core.outcome import Outcome
@@ -16,6 +17,15 @@ from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of, retry_after_s
 from warmlane.wire.reply import Reader
 
 MAX_ERROR_BYTES = 2**20
+LARGE_BYTES = 64 * 1024
+
+
+class _Uncopied(BytesPayload):
+    """aiohttp joins the headers and the body, which for a large one costs more than a second write."""
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        writer.send_headers()
+        await writer.write(self._value)
 
 
 class Exchange:
@@ -36,7 +46,7 @@ class Exchange:
             reply = await call.services.session.request(
                 call.http.method,
                 call.url_at(self.upstream),
-                data=body,
+                data=_Uncopied(body) if isinstance(body, bytes) and len(body) > LARGE_BYTES else body,
                 headers=request_headers,
                 allow_redirects=False,
                 proxy=self.upstream.proxy,

@@ -38,7 +38,8 @@ class Gateway:
 
 @asynccontextmanager
 async def running(config: Config, clock: Callable[[], float] = time.time) -> AsyncIterator[Gateway]:
-    guard, routes = Guard(config), Routes(config, Catalog(config.providers))
+    guard = Guard(config)
+    routes = await asyncio.to_thread(Routes, config, Catalog(config.providers))  # it may fetch a token
     async with AsyncExitStack() as stack:
         ledger = Ledger(config.server.ledger)
         stack.callback(ledger.close)

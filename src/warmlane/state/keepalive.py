@@ -41,7 +41,7 @@ class KeepAlive(Generic[T]):
         self._warmth, self._budget, self._limit = warmth, budget, usd_per_day
         self._queue: list[tuple[float, int, Job[T]]] = []
         self._order = count()
-        self.size_bytes = 0
+        self.size_bytes = self.in_flight = 0
 
     def has_funds(self, now: float) -> bool:
         return self._budget.reserve(0, 0.99 * self._limit, now) and self._limit > 0
@@ -92,12 +92,12 @@ class KeepAlive(Generic[T]):
             self.size_bytes -= job.size
             in_time = now < job.entry.until - 1
             if not job.bet.won and in_time and self._budget.reserve(job.worst_usd, self._limit, now):
-                job.reserved_at = now
+                job.reserved_at, self.in_flight = now, self.in_flight + 1
                 yield job
 
     def done(self, job: Job[T], outcome: Outcome) -> None:
         flight, usage, now = job.flight, outcome.usage, job.reserved_at
-        rates = flight.candidate.rates
+        rates, self.in_flight = flight.candidate.rates, self.in_flight - 1
         spent = (
             usage.stated_usd if usage.stated_usd is not None else cost_usd(usage, rates) if rates else None
         )

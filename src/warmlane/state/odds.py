@@ -32,16 +32,14 @@ class Odds:
                 broad = hash((model, kind, match.continues))
                 size = prompt.tokens_at(depth).bit_length()
                 narrow = hash((broad, application, turn, size, prompt.answers_tools))
-                returns = self._returns(broad)
-                odds = self._returns(narrow).current(
-                    returns.current(GOING_ON if match.continues else NEW, now), now
-                )
-                parts.append(Part(depth, (broad, narrow), odds, kind == SEEN))
+                returns = self._returns(broad), self._returns(narrow)
+                odds = returns[1].current(returns[0].current(GOING_ON if match.continues else NEW, now), now)
+                parts.append(Part(depth, (broad, narrow), returns, odds, kind == SEEN))
         return parts
 
     def bet_on(self, part: Part, now: float) -> Bet:
-        for key in part.classes:
-            self._returns(key).place(now)
+        for returns in part.returns:
+            returns.place(now)
         return Bet(part.depth, now, part.classes)
 
     def win(self, bet: Bet, now: float) -> None:

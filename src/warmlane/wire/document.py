@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -65,12 +66,17 @@ class Document:
         return self._unskipped(start), self._unskipped(start + len(self.fields[name]))
 
     def item_starts(self, name: str, items: Iterable[Raw]) -> list[int]:
-        starts, position = [], self._starts[name]
-        for item in items:
-            separator = _SEPARATOR(self._text, position)
+        sizes, position, text = list(map(len, items)), self._starts[name], self._text
+        if (
+            sizes and len(self.fields[name]) == sum(sizes) + len(sizes) + 1
+        ):  # no spaces, so only commas lie between
+            return list(accumulate([size + 1 for size in sizes[:-1]], initial=self._unskipped(position + 1)))
+        starts = []
+        for size in sizes:
+            separator = _SEPARATOR(text, position)
             assert separator
             starts.append(self._unskipped(separator.end()))
-            position = separator.end() + len(item)
+            position = separator.end() + size
         return starts
 
     def put(self, members: Mapping[str, bytes]) -> list[Splice]:

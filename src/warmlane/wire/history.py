@@ -4,12 +4,13 @@ If a body starts with the same bytes as an earlier one, its items lie at the sam
 is hashed in strides, which is about twenty times quicker than parsing, and the known items are skipped.
 """
 
+import secrets
 from array import array
 from bisect import bisect_right
 from functools import cached_property
 
 from msgspec import Raw, Struct
-from xxhash import xxh3_128
+from xxhash import xxh3_64_intdigest
 
 from warmlane.core.errors import InputError
 from warmlane.core.recent import Recent
@@ -17,6 +18,7 @@ from warmlane.wire.document import Document, RepeatedKeyError
 from warmlane.wire.pieces import Piece, Pieces
 
 STRIDE = 16 * 1024
+_SEED = secrets.randbits(64)  # so that nobody can aim a body at another's outline
 
 
 class Outline(Struct, frozen=True):
@@ -60,7 +62,7 @@ class History:
 class HistoryReader:
     def __init__(self, name: str, cut: Pieces) -> None:
         self._name, self._cut = name, cut
-        self._outlines: Recent[bytes, Outline] = Recent(max_weight=32 * 2**20)
+        self._outlines: Recent[int, Outline] = Recent(max_weight=16 * 2**20)
 
     def read(self, body: bytes) -> History:
         if len(body) < 2 * STRIDE:
@@ -89,19 +91,18 @@ class HistoryReader:
             document, self._name, self._cut, Outline(outline.starts[:count], outline.pieces[:count])
         )
 
-    def _remember(self, history: History, keys: list[bytes]) -> None:
+    def _remember(self, history: History, keys: list[int]) -> None:
         try:
             outline = Outline(history.starts, history.pieces)
         except RepeatedKeyError:
             return
-        weight = 200 + 40 * len(outline.pieces) // len(keys)
-        for key in keys:
-            self._outlines.put(key, outline, weight)
+        self._outlines.put_all(keys, outline)
+        self._outlines.put(keys[-1], outline, 100 * len(keys) + 60 * len(outline.pieces))
 
 
-def _stride_keys(body: bytes) -> list[bytes]:
-    view, hasher, keys = memoryview(body), xxh3_128(), []
-    for end in range(STRIDE, len(body) + 1, STRIDE):
-        hasher.update(view[end - STRIDE : end])
-        keys.append(hasher.digest())
-    return keys
+def _stride_keys(body: bytes) -> list[int]:
+    view, key = memoryview(body), _SEED
+    return [
+        key := xxh3_64_intdigest(view[end - STRIDE : end], key)
+        for end in range(STRIDE, len(body) + 1, STRIDE)
+    ]

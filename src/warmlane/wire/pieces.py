@@ -116,7 +116,7 @@ class Pieces:
 
     def __init__(self, cut: Cut, *, parses: bool = True) -> None:
         self._cut, self._decode = cut, _decode if parses else bytes
-        self._known: Recent[bytes, Piece] = Recent(max_weight=16 * 2**20)
+        self._known: Recent[bytes, Piece] = Recent(max_weight=12 * 2**20)
 
     def __call__(self, raw: Raw) -> Piece:
         key = xxh3_128_digest(raw)
@@ -129,7 +129,7 @@ class Pieces:
 
     def _new(self, key: bytes, raw: Raw) -> Piece:
         data = bytes(raw)
-        markers = len(_MARKERS(data)) if b'cache_control"' in data or b'_breakpoint"' in data else 0
+        markers = len(_MARKERS(data)) if b"cache_" in data else 0
         try:
             self._cut(cutter := Cutter(markers > 0), self._decode(data))
         except (ValueError, TypeError, AttributeError, LookupError):

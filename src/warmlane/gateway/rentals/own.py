@@ -25,7 +25,7 @@ log = logging.getLogger("warmlane")
 
 PROSPECTS_PER_START = 8  # of those that begin with the same segment
 REFUSED_S = 3600
-SAFE_S = 5  # an object this near its expiry is not used
+SAFE_S = 2  # an object this near its expiry is not used
 RETRY_S = 30
 READY_POLLS = 20
 
