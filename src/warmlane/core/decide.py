@@ -52,8 +52,13 @@ def _rank(plan: Plan, traffic: Traffic, policy: Policy, now: float) -> None:
     willing = [candidate for candidate in able if candidate.throttled_until <= now]
     # Were all of them limited, the client would still have sent this directly: let it hear the answer.
     willing = willing or [min(able, key=lambda candidate: candidate.throttled_until)]
-    fit = [c for c in willing if c.down_until <= now and not c.target.last_resort]
-    rest = [c for c in willing if c.down_until > now or c.target.last_resort]
+    home = plan.match.home if plan.match.continues else None
+    fit = [
+        c
+        for c in willing
+        if c.down_until <= now and not (c.target.last_resort or (c.target.draining and c.target.name != home))
+    ]
+    rest = [c for c in willing if c not in fit] if len(fit) < len(willing) else []
     rest.sort(key=lambda candidate: max(now, candidate.down_until))
     if not fit:
         plan.candidates, plan.reason = rest, "failover"

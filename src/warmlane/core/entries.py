@@ -17,6 +17,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     until: float
     lifetime_s: float
     exact: bool  # readable only whole; otherwise any prefix of it is
+    slot: int = 0  # at an engine, the conversation that it stands and falls with
 
 
 DEPTH = attrgetter("depth")
@@ -41,7 +42,9 @@ def readable(prompt: Prompt, contract: Contract, held: Sequence[Entry]) -> Entry
     return None
 
 
-def left_by(prompt: Prompt, contract: Contract, read: Entry | None, started_at: float) -> list[Entry]:
+def left_by(
+    prompt: Prompt, contract: Contract, read: Entry | None, started_at: float, slot: int = 0
+) -> list[Entry]:
     """The entries that a request writes or renews. Their clocks run from its start."""
     marks = _honoured(prompt, contract)
     entries = []
@@ -55,7 +58,9 @@ def left_by(prompt: Prompt, contract: Contract, read: Entry | None, started_at: 
             entries.append(Entry(mark.depth, started_at + seconds, seconds, True))
     if _is_automatic(prompt, marks, contract) and prompt.is_cacheable(prompt.depth, contract):
         seconds = _lifetime_s(contract, prompt.ttl, marked=False)
-        entries.append(Entry(prompt.depth, started_at + seconds, seconds, contract.reads_at == "prompt_end"))
+        entries.append(
+            Entry(prompt.depth, started_at + seconds, seconds, contract.reads_at == "prompt_end", slot)
+        )
     return entries
 
 

@@ -36,6 +36,8 @@ Reason = Literal[
 class Policy(Terms, frozen=True, kw_only=True):
     prefer: Preference = "cost"
     spill_after_s: Amount = 10  # the wait at our own replicas beyond which a paid host takes over
+    deadline_s: Amount = 240  # the longest that a request is held for a fleet under pressure; 0: never
+    poll_s: Amount = 2  # how often engines are asked for their capacity and load; 0: never
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -50,6 +52,8 @@ class Target(Struct, frozen=True, kw_only=True):
     origin: str = ""
     max_input: float = inf  # tokens, where a router lists its hosts' limits
     max_output: float = inf
+    draining: bool = False  # it takes no new conversation
+    shared_tier: str | None = None  # targets with the same one can reload each other's prefixes
     host: str | None = None  # the tag that pins it, behind a router
     last_resort: bool = False  # a router, left to its own routing
 

@@ -116,7 +116,7 @@ class LiveAttempt:
 
     def _output_began(self) -> None:
         self.outcome.ttft_s = max(0, self._clock() - self.outcome.started_at)
-        self._dispatcher.prefilled(self.flight)
+        self._dispatcher.prefilled(self.flight, self._clock())
         if self._accepted:
             self._release_followers()
 

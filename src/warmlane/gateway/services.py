@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -136,7 +137,7 @@ def _webhook_url(config: Config) -> str | None:
 
 def _restored(ledger: Ledger) -> Dispatcher:
     try:
-        return Dispatcher(ledger.load(SNAPSHOT), load_seeds(ledger))
+        return Dispatcher(ledger.load(SNAPSHOT), load_seeds(ledger), time.time())
     except msgspec.DecodeError:
         log.warning("the saved routing state cannot be read, so routing starts cold")
-        return Dispatcher()
+        return Dispatcher(now=time.time())

@@ -33,6 +33,7 @@ from warmlane.state.health import Health
 from warmlane.state.learnt import Learnt, Saved
 from warmlane.state.load import Load
 from warmlane.state.odds import Odds
+from warmlane.state.replicas import Replicas
 from warmlane.state.warmth import Run, Visit, Warmth
 
 SHORTLIST = 4  # of a large fleet, only so many of the warmest and of the idlest are compared
@@ -48,11 +49,12 @@ class Snapshot(Struct):
 
 
 class Dispatcher:
-    def __init__(self, snapshot: bytes | None = None, seeds: Iterable[Seed] = ()) -> None:
+    def __init__(self, snapshot: bytes | None = None, seeds: Iterable[Seed] = (), now: float = 0) -> None:
         saved = msgspec.msgpack.decode(snapshot, type=Snapshot) if snapshot else Snapshot()
         self.warmth = Warmth(saved.runs)
         self.health = Health()
         self.learnt = Learnt(saved.learnt, seeds)
+        self.replicas = Replicas(now)
         self.odds = Odds(saved.odds)
         self.ping_budget = saved.ping_budget
         self.loads = defaultdict(Load, {name: load.restored() for name, load in saved.loads.items()})
@@ -112,6 +114,11 @@ class Dispatcher:
             plan, [self.candidate(target, plan, caller, now) for target in self._shortlist(plan, now)], now
         )
 
+    def rechoose(self, plan: Plan, caller: Caller, now: float) -> None:
+        """For a request that has waited, while others may have warmed its prefix."""
+        plan.match = replace(plan.match, along=self.warmth.match(plan.scope, plan.prompt).along)
+        self.choose(plan, caller, now)
+
     def widen(self, plan: Plan, caller: Caller, now: float) -> None:
         """After a failure, add the targets that the first choice did not need to look at."""
         known = {candidate.target.name for candidate in plan.candidates}
@@ -141,13 +148,24 @@ class Dispatcher:
             candidate.reads(
                 prompt, (entries.deepest if marked else entries.readable)(prompt, contract, candidate.held)
             )
+        if target.self_hosted:
+            self.replicas.narrow(candidate, plan)
         return candidate
 
     def send(self, plan: Plan, candidate: Candidate, caller: Caller, now: float) -> Flight:
         load = self.loads[candidate.target.name]
         work = prefill_work(candidate.warm_tokens, plan.prompt.tokens)
         load.start(work, now)
-        return Flight(plan, candidate, caller, Outcome(started_at=now), plan.prompt, work)
+        flight = Flight(plan, candidate, caller, Outcome(started_at=now), plan.prompt, work)
+        if candidate.target.self_hosted:
+            self.replicas.start(flight, now)
+        return flight
+
+    def dispatched(self, flight: Flight, now: float) -> None:
+        """It leaves the gateway."""
+        flight.outcome.started_at = now
+        if flight.candidate.target.self_hosted:
+            self.replicas.dispatched(flight, now)
 
     def marking(self, flight: Flight) -> Marking | None:
         plan = flight.plan
@@ -185,7 +203,9 @@ class Dispatcher:
         """The prompt is in the host's cache now. A router may have chosen another host."""
         plan, candidate, at = flight.plan, flight.candidate, flight.outcome.started_at
         target, read = (served_by, None) if served_by else (candidate.target, candidate.read)
-        flight.left = [] if flight.rented else entries.left_by(flight.prompt, target.contract, read, at)
+        flight.left = (
+            [] if flight.rented else entries.left_by(flight.prompt, target.contract, read, at, flight.slot)
+        )
         turn = plan.match.turn + 1 if plan.match.continues else 1
         visit = Visit(target.name, {target.name: flight.left}, plan.hint, turn)
         if plan.parts or target.contract.rental:
@@ -199,7 +219,9 @@ class Dispatcher:
         self.health.succeeded(candidate.target, flight.caller.credential)
         self.changes += 1
 
-    def prefilled(self, flight: Flight) -> None:
+    def prefilled(self, flight: Flight, now: float) -> None:
+        if flight.ahead is not None:
+            self.replicas.prefilled(flight, now)
         self.loads[flight.candidate.target.name].prefilled(flight.backlog)
         flight.backlog = 0
 
@@ -207,11 +229,18 @@ class Dispatcher:
         target, outcome = flight.candidate.target, flight.outcome
         load = self.loads[target.name]
         load.finish(flight.backlog)
+        if target.self_hosted:
+            self.replicas.finish(flight, now)
         if outcome.usage.write_tokens:
             entries.assume_lifetime(outcome.usage, target.contract, flight.candidate.read, flight.left)
         if outcome.result == "ok" and not target.last_resort and not flight.rented:
             self.learnt.observe(
-                flight.plan, flight.candidate, outcome, marked=bool(flight.prompt.marks), now=now
+                flight.plan,
+                flight.candidate,
+                outcome,
+                marked=bool(flight.prompt.marks),
+                ahead=flight.ahead or 0,
+                now=now,
             )
             self.changes += 1
         elif outcome.result in ("error", "failed"):

@@ -21,6 +21,10 @@ class Flight(Struct):
     outcome: Outcome
     prompt: Prompt  # as it is sent, with our markers
     backlog: float
+    slot: int = 0  # its conversation in an engine's cache
+    depth_in_cache: float | None = None  # tokens that the engine had used since its last turn
+    ahead: float | None = None  # prefill work in the engine when it got there; None until then
+    streamed: bool = False
     rented: bool = False
     left: list[Entry] = []  # what it puts in the host's cache
     bets: list[Bet] = []  # one for each of the plan's parts

@@ -63,7 +63,7 @@ class Learnt:
         return record
 
     def observe(
-        self, plan: Plan, candidate: Candidate, outcome: Outcome, *, marked: bool, now: float
+        self, plan: Plan, candidate: Candidate, outcome: Outcome, *, marked: bool, ahead: float, now: float
     ) -> None:
         """Take in a reply that arrived whole."""
         prompt, usage, target = plan.prompt, outcome.usage, candidate.target
@@ -76,12 +76,14 @@ class Learnt:
         warm = seen if recent else max(each.warm_tokens for each in plan.candidates)
         traffic.observe(prompt, seen, warm, usage, continues=match.continues)
         if outcome.ttft_s is not None and (speed.count < 16 or _is_telling(prompt, candidate, now)):
-            # Behind an engine's own queue, the work of others counts too.
-            fresh = (
-                prefill_work(candidate.warm_tokens, prompt.tokens) + target.self_hosted * candidate.backlog
-            )
+            # What the host did, where it says, and not what we expected of it.
+            warm = candidate.warm_tokens
+            if target.self_hosted and usage.read_tokens is not None and usage.input_tokens:
+                warm = prompt.tokens * min(usage.read_tokens, usage.input_tokens) // usage.input_tokens
             output = 0 if outcome.streamed else usage.output_tokens or 0
-            speed.observe(fresh, prefill_work(0, candidate.warm_tokens), output, outcome.ttft_s, now)
+            speed.observe(
+                prefill_work(warm, prompt.tokens), prefill_work(0, warm), ahead, output, outcome.ttft_s, now
+            )
             speed.rest_s += (outcome.duration_s - outcome.ttft_s - speed.rest_s) / min(20, speed.count)
         rates = candidate.rates and target.rates(usage.input_tokens or 0, outcome.started_at)
         if len(plan.pool.targets) > 1 and (plan.pool.paid or plan.pool.policy.prefer == "latency"):

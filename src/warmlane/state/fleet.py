@@ -1,0 +1,241 @@
+"""Holds requests for a fleet under pressure: a waiting room for cold sessions, and a queue a replica.
+
+An engine serves first come, first served, and evicts whatever is oldest. When agent sessions outgrow its
+cache, each then pushes out another just before that one returns. Keeping some out lets the rest stay warm.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from warmlane.core import admission
+from warmlane.core.admission import Sessions
+from warmlane.core.plan import Candidate, Plan
+from warmlane.core.recent import Recent
+from warmlane.state.dispatcher import Dispatcher
+from warmlane.state.flight import Caller, Flight
+
+MAX_QUEUED_BYTES = 512 * 2**20
+RETRY_AFTER_SHARE = 1 / 48  # of the deadline
+
+Verdict = Literal["waiting", "go", "refused"]
+
+
+class Ticket(Struct, eq=False):
+    plan: Plan
+    caller: Caller
+    size: int
+    arrived_at: float
+    streamed: bool
+    on_verdict: Callable[[], object] | None = None
+    verdict: Verdict = "waiting"
+    flight: Flight | None = None  # once it has a target
+    since: float = 0  # earlier than its arrival, if it was refused before
+
+
+class Fleet:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._replicas = dispatcher, dispatcher.replicas
+        self.room: list[Ticket] = []
+        self.queues: dict[str, list[Ticket]] = {}
+        self.queued_bytes = 0
+        self._sessions: defaultdict[str, Sessions] = defaultdict(Sessions)
+        self._seniority: Recent[int, float] = Recent(10_000)
+        self._served: Counter[str | None] = Counter()  # work let through for each tenant, during this rush
+
+    def submit(self, ticket: Ticket, now: float) -> None:
+        """Gives the ticket its verdict now, or later from `pump`."""
+        plan, first = ticket.plan, ticket.plan.candidates[0]
+        sessions, ticket.since = self._sessions_of(plan), now
+        guarded = first.target.self_hosted and plan.allowance is not None and plan.pool.policy.deadline_s > 0
+        if guarded and 2 * first.warm_tokens < plan.prompt.tokens:
+            ticket.since = self._seniority.get(_key(plan)) or now
+        if plan.match.continues and ticket.since == now:
+            sessions.came_back(plan.prompt.tokens_at(plan.match.depth), self._pause_s(plan, now))
+        if guarded and self._is_cold_session(plan, sessions):
+            self.room.append(ticket)
+        elif guarded:
+            self._assign(ticket, first, now)
+        else:
+            ticket.flight = self._dispatcher.send(plan, first, ticket.caller, now)
+            return self._go(ticket, now)
+        self.queued_bytes += ticket.size
+        self.pump(now)
+        if ticket.verdict == "waiting" and self.queued_bytes > MAX_QUEUED_BYTES:
+            self._refuse(self._surplus(), now)
+        return None
+
+    def leave(self, ticket: Ticket, now: float) -> None:
+        """For a ticket that is still waiting."""
+        self._remove(ticket)
+        if ticket.flight:
+            self._dispatcher.settle(ticket.flight, now)
+
+    def finished(self, flight: Flight) -> None:
+        self._sessions_of(flight.plan).finish(flight.prompt.tokens)
+
+    def pump(self, now: float) -> None:
+        """Let through whatever can go. Call it when a first token or a reply has come, and at `next_at`."""
+        for name in list(self.queues):
+            self._feed(name, now)
+        if self.room:
+            self._admit(now)
+        if not self.queued_bytes and self._served:
+            self._served.clear()
+
+    def next_at(self, now: float) -> float | None:
+        tickets = [queue[0] for queue in self.queues.values()] + self.room[:1]
+        if not tickets:
+            return None
+        # Places also fall free merely by time passing, so we look again now and then.
+        step_s = min(ticket.plan.pool.policy.deadline_s for ticket in tickets) / 200
+        opens = [self._opens_at(ticket.flight.candidate) for ticket in tickets if ticket.flight]
+        return max(now + step_s / 100, min([now + step_s, *opens]))
+
+    def _assign(self, ticket: Ticket, candidate: Candidate, now: float) -> None:
+        ticket.flight = self._dispatcher.send(ticket.plan, candidate, ticket.caller, now)
+        sessions, tokens = self._sessions_of(ticket.plan), ticket.plan.prompt.tokens
+        earned = admission.COLD_SHARE * tokens - (tokens if 2 * candidate.warm_tokens < tokens else 0)
+        limit = 3 * sessions.finished.value(tokens, 0.001)
+        sessions.credit = max(-limit, min(limit, sessions.credit + earned))
+        self.queues.setdefault(candidate.target.name, []).append(ticket)
+
+    def _feed(self, name: str, now: float) -> None:
+        while queue := self.queues.get(name):
+            assert queue[0].flight
+            if self._opens_at(queue[0].flight.candidate) <= now:
+                ticket = queue[0] if len(queue) == 1 else self._most_urgent(queue, now)
+            elif now - queue[0].arrived_at >= queue[0].plan.pool.policy.deadline_s:
+                ticket = queue[0]
+            else:
+                return
+            self._remove(ticket)
+            self._go(ticket, now)
+
+    def _most_urgent(self, queue: list[Ticket], now: float) -> Ticket:
+        def order(ticket: Ticket) -> tuple[float, float]:
+            assert ticket.flight
+            prefill_s = ticket.flight.backlog * ticket.flight.candidate.speed.fresh_s
+            return self._served[ticket.caller.tenant], admission.urgency(prefill_s, now - ticket.since)
+
+        return min(queue, key=order)
+
+    def _admit(self, now: float) -> None:
+        blocked = set()
+        for ticket in sorted(self.room, key=lambda each: (self._served[each.caller.tenant], each.since)):
+            plan, waited_s = ticket.plan, now - ticket.arrived_at
+            policy, sessions = plan.pool.policy, self._sessions_of(plan)
+            overdue = waited_s >= (
+                min(policy.spill_after_s, policy.deadline_s) if plan.pool.paid else policy.deadline_s
+            )
+            if plan.pool in blocked and not overdue:
+                continue
+            if waited_s:
+                self._dispatcher.rechoose(plan, ticket.caller, now)
+            place = self._place(ticket, sessions, now, overdue=overdue)
+            if place:
+                self.room.remove(ticket)
+                plan.candidates.remove(place)
+                plan.candidates.insert(0, place)
+                self._assign(ticket, place, now)
+                self._feed(place.target.name, now)
+            elif overdue:
+                self._refuse(ticket, now)
+            else:
+                blocked.add(plan.pool)  # nobody passes, or a large prompt would never get in
+
+    def _place(self, ticket: Ticket, sessions: Sessions, now: float, *, overdue: bool) -> Candidate | None:
+        plan, policy = ticket.plan, ticket.plan.pool.policy
+        if not self._is_cold_session(plan, sessions):
+            return plan.candidates[0]
+        own = [c for c in plan.candidates if c.target.self_hosted and c.down_until <= now]
+        aged = (now - ticket.since) / policy.deadline_s
+        idle_before = now - sessions.idle_s(aged, policy.deadline_s)
+        spare = {candidate: self._spare(plan, candidate, idle_before) for candidate in own}
+        if fitting := [candidate for candidate in own if spare[candidate] >= 0]:
+            return fitting[0]
+        if overdue and (paid := [c for c in plan.candidates if not c.target.self_hosted]):
+            plan.reason = "spilled"
+            return paid[0]
+        free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
+        if free and aged >= admission.AGED and sessions.credit > 0:
+            return max(free, key=spare.__getitem__)
+        return plan.candidates[0] if not own or (overdue and len(self.room) <= len(own)) else None
+
+    def _spare(self, plan: Plan, candidate: Candidate, idle_before: float) -> float:
+        shadow = self._replicas[candidate.target.name].shadow
+        capacity, cold = (
+            shadow.capacity or 0,
+            (plan.prompt.tokens - candidate.warm_tokens) * plan.prompt.scale,
+        )
+        return shadow.room(idle_before) - min(0.9 * capacity, cold + admission.HEADROOM * capacity)
+
+    def _is_cold_session(self, plan: Plan, sessions: Sessions) -> bool:
+        first, prompt = plan.candidates[0], plan.prompt
+        if 2 * first.warm_tokens >= prompt.tokens or not first.target.self_hosted:
+            return False
+        capacity = self._replicas[first.target.name].shadow.capacity
+        cold = (prompt.tokens - first.warm_tokens) * prompt.scale
+        return capacity is not None and cold > admission.LARGE * capacity and sessions.are_agents
+
+    def _opens_at(self, candidate: Candidate) -> float:
+        """An engine whose requests do not slow each other is never held back."""
+        if not candidate.speed.queues or not candidate.target.self_hosted:
+            return 0
+        return self._replicas[candidate.target.name].busy_until - admission.lead_s(candidate)
+
+    def _go(self, ticket: Ticket, now: float) -> None:
+        assert ticket.flight
+        ticket.flight.streamed = ticket.streamed
+        self._dispatcher.dispatched(ticket.flight, now)
+        if ticket.caller.tenant is not None and self.queued_bytes:
+            self._served[ticket.caller.tenant] += int(ticket.flight.backlog)
+        self._tell(ticket, "go")
+
+    def _refuse(self, ticket: Ticket, now: float) -> None:
+        self._seniority.put(_key(ticket.plan), ticket.since)
+        self.leave(ticket, now)
+        self._tell(ticket, "refused")
+
+    def _tell(self, ticket: Ticket, verdict: Verdict) -> None:
+        ticket.verdict = verdict
+        if ticket.on_verdict:
+            ticket.on_verdict()
+
+    def _remove(self, ticket: Ticket) -> None:
+        self.queued_bytes -= ticket.size
+        if ticket.flight is None:
+            return self.room.remove(ticket)
+        queue = self.queues[name := ticket.flight.candidate.target.name]
+        queue.remove(ticket)
+        if not queue:
+            del self.queues[name]
+        return None
+
+    def _surplus(self) -> Ticket:
+        """The newest request of the tenant that has most waiting."""
+        waiting, sizes = (
+            self.room + [each for queue in self.queues.values() for each in queue],
+            Counter[str | None](),
+        )
+        for ticket in waiting:
+            sizes[ticket.caller.tenant] += ticket.size
+        return max(waiting, key=lambda ticket: (sizes[ticket.caller.tenant], ticket.arrived_at))
+
+    def _sessions_of(self, plan: Plan) -> Sessions:
+        return self._sessions[plan.pool.targets[0].name]
+
+    def _pause_s(self, plan: Plan, now: float) -> float | None:
+        read = plan.candidates[0].read
+        resident = (
+            self._replicas[plan.candidates[0].target.name].shadow.residents.get(read.slot) if read else None
+        )
+        # An evicted conversation's pause counts too, or the long ones would never be seen.
+        return now - (resident.idle_since if resident else plan.match.last_at)
+
+
+def _key(plan: Plan) -> int:
+    return xxh3_64_intdigest(plan.prompt.digests, plan.scope)
