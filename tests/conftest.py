@@ -57,6 +57,8 @@ def gateway(stack, tmp_path):
     async def start(toml="", clock=time.time):
         parsed = config.parse(toml)
         parsed = replace(parsed, server=replace(parsed.server, port=0, ledger=str(tmp_path / "ledger.db")))
+        if "poll_s" not in toml:  # a scripted host would take a poll for a request
+            parsed = replace(parsed, routing=replace(parsed.routing, poll_s=0))
         own = await stack.enter_async_context(AsyncExitStack())
         started = await own.enter_async_context(running(parsed, clock))
         session = aiohttp.ClientSession(auto_decompress=False, skip_auto_headers=["Accept-Encoding"])

@@ -19,6 +19,12 @@ from warmlane.core.plan import Policy, Preference
 T = TypeVar("T")
 
 
+class KvEventsConfig(Terms, frozen=True, kw_only=True):
+    endpoint: str
+    replay_endpoint: str | None = None
+    bind: bool = False
+
+
 class UpstreamConfig(Terms, frozen=True, kw_only=True):
     provider: str
     url: str | None = None  # with neither this nor `urls`, the provider's own address
@@ -29,6 +35,9 @@ class UpstreamConfig(Terms, frozen=True, kw_only=True):
     account: str | None = None
     prices: Prices | None = None
     quantizations: tuple[str, ...] = ()  # that a router's hosts may have
+    drain: tuple[str, ...] = ()  # URLs that take no new conversation
+    shared_cache: bool = False  # its replicas can reload each other's prefixes
+    kv_events: dict[str, KvEventsConfig] = {}  # by URL
 
 
 class TargetConfig(Terms, frozen=True, kw_only=True):

@@ -1,8 +1,11 @@
+import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from warmlane.cli.common import ConfigOption, LedgerOption
+from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
     from warmlane.config import Config
@@ -25,8 +28,6 @@ def serve(
     ] = False,
 ) -> None:
     """Run the gateway."""
-    import logging
-
     import uvloop
     from msgspec.structs import replace
 
@@ -34,13 +35,17 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("warmlane").setLevel(logging.INFO)
-    settings = with_upstream_flags(load(config), upstream or ())
     flags = {"host": host, "port": port, "ledger": ledger, "watch": watch or None}
-    server = replace(settings.server, **{name: value for name, value in flags.items() if value is not None})
-    uvloop.run(_until_stopped(replace(settings, server=server)))
+
+    def read() -> "Config":
+        settings = with_upstream_flags(load(config), upstream or ())
+        given = {name: value for name, value in flags.items() if value is not None}
+        return replace(settings, server=replace(settings.server, **given))
+
+    uvloop.run(_until_stopped(read))
 
 
-async def _until_stopped(config: "Config") -> None:
+async def _until_stopped(read: Callable[[], "Config"]) -> None:
     import asyncio
     import gc
     import signal
@@ -58,12 +63,23 @@ async def _until_stopped(config: "Config") -> None:
     main = asyncio.current_task()
     for signum in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(signum, on_signal)
-    async with running(config) as gateway:
+    async with running(read()) as gateway:
+        loop.add_signal_handler(signal.SIGHUP, lambda: asyncio.create_task(_reload(gateway, read)))
         # Start-up's objects live for good, and a request's mostly die by reference count.
         gc.freeze()
         gc.set_threshold(20_000)
         print(_banner(gateway), flush=True)
         await stop.wait()
+
+
+async def _reload(gateway: "Gateway", read: Callable[[], "Config"]) -> None:
+    log = logging.getLogger("warmlane")
+    try:
+        await gateway.reload(read())
+    except InputError as error:
+        log.error("the configuration was not reloaded: %s", error)
+    else:
+        log.info("reloaded; changes to [server], [caching] and [alerts] need a restart")
 
 
 def _banner(gateway: "Gateway") -> str:

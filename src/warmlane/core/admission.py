@@ -5,15 +5,18 @@ from collections import deque
 from msgspec import Struct, field
 
 from warmlane.core.plan import Candidate
-from warmlane.core.traffic import Mean
+from warmlane.core.traffic import MEMORY, Mean
 
 SESSION_TRAFFIC = 0.72  # the share of finished tokens that come back, above which a cache is worth guarding
 LARGE = 0.01  # of a replica's cache; a smaller cold prompt evicts too little to wait for
 HEADROOM = 0.08  # of the cache, for the conversations in it to grow
 PAUSES = 400
-PATIENT, IMPATIENT = 0.9, 0.6  # a conversation idle for longer than this share of pauses gives up its place
-AGED = 0.5  # of the deadline: from then on a request may push out conversations that are still active
-COLD_SHARE = 0.14  # of the tokens served, what such requests may add
+ENOUGH = 8  # pauses, before any conversation is waited for
+EARLY = 0.25  # what a request counts for within the grace
+GRACE = 0.25  # of the deadline
+PATIENT = 0.9  # a conversation that is idle for longer than this share of pauses gives up its place
+COLD_SHARE = 0.13  # of the tokens served, what cold requests may add though they push out active ones
+BURST = 3  # prompts a replica: how much of that share may be saved up, or owed
 AGEING = 0.05  # seconds of prefill that each second of waiting makes up for
 
 
@@ -23,9 +26,11 @@ class Sessions(Struct):
     returned: float = 0
     finished: Mean = field(default_factory=Mean)
     pauses: deque[float] = field(default_factory=lambda: deque(maxlen=PAUSES))
+    lately: deque[tuple[float, int]] = field(default_factory=deque)  # when each finished, and its tokens
+    lately_tokens: int = 0
     ordered: list[float] = []
     news: int = 0
-    credit: float = 0  # cold tokens that aged requests may still bring in
+    credit: float = 0  # cold tokens that may still come in where there is no room
 
     def came_back(self, tokens: int, pause_s: float | None) -> None:
         self.returned += tokens
@@ -33,25 +38,36 @@ class Sessions(Struct):
             self.pauses.append(pause_s)
             self.news += 1
 
-    def finish(self, tokens: int) -> None:
-        before = self.finished.total
-        self.finished.add(tokens)
-        self.returned *= (self.finished.total - tokens) / before if before else 1
+    def finish(self, tokens: int, now: float, deadline_s: float) -> None:
+        """A request counts in full against the returns only once its conversation has had time to return."""
+        self.lately.append((now, tokens))
+        self.lately_tokens += tokens
+        while self.lately[0][0] < now - GRACE * deadline_s or len(self.lately) > PAUSES:
+            self.finished.add(tokens := self.lately.popleft()[1])
+            self.returned, self.lately_tokens = self.returned * (1 - 1 / MEMORY), self.lately_tokens - tokens
 
     @property
     def are_agents(self) -> bool:
         """With chat, most prompts never return, and keeping a request out would save nothing."""
-        doubt = 8 * self.finished.value(1, 0.001)
-        return self.returned + 0.9 * doubt > SESSION_TRAFFIC * (self.finished.total + doubt)
+        counted = self.finished.total + EARLY * self.lately_tokens
+        doubt = (
+            ENOUGH
+            * (self.finished.total + self.lately_tokens)
+            / (self.finished.weight + len(self.lately) + 1)
+        )
+        return self.returned + doubt >= SESSION_TRAFFIC * counted
 
-    def idle_s(self, waited_share: float, deadline_s: float) -> float:
-        """How long a conversation must have been idle to give way to a request that has waited so long."""
-        if len(self.pauses) < 20:
-            return deadline_s / 2 * (1 - min(1, waited_share))
+    def idle_s(self) -> float:
+        """How long a conversation must have been idle to give way to a cold one."""
+        if len(self.pauses) < ENOUGH:
+            return 0
         if self.news > len(self.ordered) / 20:
             self.ordered, self.news = sorted(self.pauses), 0
-        share = PATIENT + (IMPATIENT - PATIENT) * min(1, waited_share) ** 2
-        return self.ordered[int(share * len(self.ordered))]
+        return self.ordered[int(PATIENT * len(self.ordered))]
+
+    def admit(self, tokens: int, replicas: int, *, cold: bool) -> None:
+        limit = BURST * replicas * self.finished.value(tokens, 1)
+        self.credit = max(-limit, min(limit, self.credit + (COLD_SHARE - cold) * tokens))
 
 
 def lead_s(candidate: Candidate) -> float:

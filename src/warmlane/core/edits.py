@@ -27,11 +27,12 @@ class Edits(Struct, kw_only=True):
     hint: tuple[Hint, str] | None = None
     markers: Marking | None = None
     rental: RentalUse | None = None
+    slot: int | None = None  # of llama.cpp
     repairs: tuple[str, ...] = ()
 
     def optional(self) -> list[str]:
-        flags = (self.ask_usage, self.hint, self.markers, self.rental)
-        return [*self.repairs, *compress(("ask_usage", "hint", "markers", "rental"), flags)]
+        flags = (self.ask_usage, self.hint, self.markers, self.rental, self.slot is not None)
+        return [*self.repairs, *compress(("ask_usage", "hint", "markers", "rental", "slot"), flags)]
 
     def names(self) -> str:
         required = compress(("model", "salt", "host"), (self.model, self.salt, self.host))

@@ -11,6 +11,7 @@ RUNNING_WORK = 400  # what a request that is decoding takes from its neighbours
 MOVE_WORK = 20_000  # keeps short conversations from chasing small differences in load
 CROWDED = 1.1  # times the mean number of conversations
 TOKENS_PER_EXTRA_CONVERSATION = 1000
+ALIKE = 0.2  # a smaller difference in speed is noise
 
 
 def prefill_work(start: int, end: int) -> float:
@@ -33,6 +34,8 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
     mean_crowd = sum(candidate.crowd for candidate in candidates) / len(candidates)
     warmest = max(candidate.warm_tokens for candidate in candidates)
     copied = sum(candidate.warm_tokens == warmest for candidate in candidates) > 1
+    mean_pace = sum(candidate.speed.fresh_s for candidate in candidates) / len(candidates)
+    learnt = mean_pace and all(candidate.speed.queues for candidate in candidates)
     for candidate in candidates:
         warm = candidate.warm_tokens
         if home:
@@ -45,7 +48,9 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
                 warm = 0
             bias = RUNNING_WORK * max(-2, min(2, candidate.crowd - mean_crowd))
         load = candidate.backlog + RUNNING_WORK * candidate.in_flight
-        candidate.work = load + MISS_WEIGHT * prefill_work(warm, tokens) + bias
+        pace = candidate.speed.fresh_s / mean_pace if learnt else 1
+        pace = pace if abs(pace - 1) > ALIKE else 1
+        candidate.work = pace * (load + MISS_WEIGHT * prefill_work(warm, tokens)) + bias
     return sorted(candidates, key=lambda candidate: candidate.work)
 
 

@@ -2,8 +2,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from warmlane.core.engine_status import EngineStatus
 from warmlane.engines.pages import Pages, at, size
-from warmlane.engines.reading import EngineStatus
 
 
 async def read(pages: Pages) -> EngineStatus:

@@ -1,5 +1,5 @@
+from warmlane.core.engine_status import EngineStatus
 from warmlane.engines.pages import Pages, at
-from warmlane.engines.reading import EngineStatus
 
 
 async def read(pages: Pages) -> EngineStatus:

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from aiohttp import ClientSession
 from yarl import URL
 
+from warmlane.core.engine_status import EngineStatus
 from warmlane.engines import llamacpp, ollama, sglang, tgi, trtllm, vllm
 from warmlane.engines.pages import NotReady, Pages
-from warmlane.engines.reading import EngineStatus
 from warmlane.net.client import NETWORK_ERRORS
 
 __all__ = ["READERS", "EngineStatus", "read_status"]

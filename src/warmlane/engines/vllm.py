@@ -1,5 +1,5 @@
+from warmlane.core.engine_status import EngineStatus
 from warmlane.engines.pages import NotReady, Pages, size
-from warmlane.engines.reading import EngineStatus
 from warmlane.engines.series import Series
 
 EXTERNAL = "vllm:external_prefix_cache"  # asked only where a KV connector, such as LMCache, is set up

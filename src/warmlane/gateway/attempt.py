@@ -6,14 +6,16 @@ from warmlane.core.attempt import Attempt
 from warmlane.core.failover import Step
 from warmlane.core.money import to_nano
 from warmlane.core.outcome import Outcome
-from warmlane.core.plan import Plan, Target
+from warmlane.core.plan import Target
 from warmlane.core.settle import row
 from warmlane.core.unaided import unaided_usd
 from warmlane.gateway.call import Call
 from warmlane.gateway.editing import Outgoing, Received, outgoing
 from warmlane.gateway.exchange import Exchange
+from warmlane.gateway.faults import log_fault
 from warmlane.gateway.holds import Key, Leader
 from warmlane.gateway.pings import Sent
+from warmlane.state.flight import Flight
 from warmlane.wire.format import Tally
 from warmlane.wire.reply import StreamReader, WholeReader
 from warmlane.wire.unasked_usage import UsageHidingReader
@@ -21,13 +23,12 @@ from warmlane.wire.unasked_usage import UsageHidingReader
 
 class LiveAttempt:
     sent: Outgoing | None = None
-    _held_s = 0.0
     _lead: tuple[Key, Leader] | None = None
     _reader: WholeReader | None = None
     _accepted = _settled = _closed = False
 
-    def __init__(self, call: Call, received: Received, plan: Plan, step: Step, number: int) -> None:
-        self.call, self.received, self.plan, self.step, self.number = call, received, plan, step, number
+    def __init__(self, call: Call, received: Received, flight: Flight, step: Step, number: int) -> None:
+        self.call, self.received, self.flight, self.step, self.number = call, received, flight, step, number
         self.target = step.candidate.target
         self.upstream = call.route.upstreams[self.target.name]
         self._services, self._clock, self._dispatcher = (
@@ -35,8 +36,7 @@ class LiveAttempt:
             call.services.clock,
             call.services.dispatcher,
         )
-        self.flight = self._dispatcher.send(plan, step.candidate, call.caller, self._clock())
-        self.outcome = self.flight.outcome
+        self.plan, self.outcome = flight.plan, flight.outcome
         self.exchange = Exchange(call, self.upstream, self.outcome)
         self._tally = Tally(self.outcome, self.upstream.provider.reporting(call.format))
 
@@ -47,7 +47,8 @@ class LiveAttempt:
         key = holds.key_of(flight) if self.number == 1 and not self.target.self_hosted else None
         if key and await holds.follow(key, flight, self.outcome.started_at):
             key, now = None, self._clock()
-            self._held_s, self.outcome.started_at = max(0, now - self.outcome.started_at), now
+            flight.held_s += max(0, now - self.outcome.started_at)
+            self.outcome.started_at = now
         sent = self.sent = outgoing(call, self.received, flight, self.upstream, plain=self.step.plain)
         if key and not sent.edits.rental:
             output = self.plan.traffic.output_tokens(flight.prompt)
@@ -94,7 +95,10 @@ class LiveAttempt:
                 self._row(target, self.sent, final=final), self.flight, self.sent.request
             )
             if self.outcome.result == "ok" and not target.self_hosted:
-                self._follow_up(self.sent)
+                try:
+                    self._follow_up(self.sent)
+                except Exception as error:
+                    log_fault(self.call.id, error)
 
     def _accept(self, served_by: Target | None = None) -> Target:
         self._accepted = True
@@ -117,6 +121,7 @@ class LiveAttempt:
     def _output_began(self) -> None:
         self.outcome.ttft_s = max(0, self._clock() - self.outcome.started_at)
         self._dispatcher.prefilled(self.flight, self._clock())
+        self._services.waiting.pump()
         if self._accepted:
             self._release_followers()
 
@@ -129,7 +134,13 @@ class LiveAttempt:
         if not self._settled:
             self._settled, now = True, self._clock()
             self.outcome.duration_s = max(0, now - self.outcome.started_at)
-            self._dispatcher.settle(self.flight, now)
+            try:
+                self._dispatcher.settle(self.flight, now)
+                if self.target.self_hosted and self.outcome.result == "ok":
+                    self._services.waiting.fleet.finished(self.flight, now)
+                self._services.waiting.pump()
+            except Exception as error:  # a fault of ours must cost neither the reply nor its row
+                log_fault(self.call.id, error)
             self._release_followers()
 
     def _row(self, target: Target, sent: Outgoing, *, final: bool) -> Attempt:
@@ -146,7 +157,7 @@ class LiveAttempt:
             rates,
         )
         attempt.final, attempt.reason, attempt.edits = final, self.step.reason, sent.edits.names()
-        attempt.streamed, attempt.held_s = sent.request.streamed, self._held_s
+        attempt.streamed, attempt.held_s = sent.request.streamed, flight.held_s
         # Our token counts are estimates, so the prediction is scaled to the host's own count.
         scale = usage.input_tokens / prompt.tokens if usage.input_tokens and prompt.tokens else prompt.scale
         attempt.predicted_read_tokens = round(flight.candidate.warm_tokens * scale)

@@ -107,6 +107,8 @@ def _add_optional_edits(
         edits.hint = hint, f"wl-{flight.plan.hint:016x}"
     if target.contract.markers and "markers" not in suspended:
         edits.markers = services.dispatcher.marking(flight)
+    if upstream.provider.name == "llamacpp" and "slot" not in suspended and _takes_slot(request):
+        edits.slot = services.dispatcher.replicas.seat(flight, services.clock())
     if target.contract.rental and services.own_rentals.applies(flight, upstream, call.http.headers):
         implicit_tokens = unaided_read_tokens(flight.plan, flight.candidate, services.clock())
         edits.rental = services.own_rentals.use(flight, request, call.path, implicit_tokens)
@@ -123,6 +125,13 @@ def _headers(call: Call, edits: Edits, target: Target, upstream: Upstream) -> CI
     if target.last_resort and call.format != "chat":
         headers.setdefault(NAME_THE_HOST, "enabled")
     return headers
+
+
+def _takes_slot(request: Request) -> bool:
+    fields = request.document.fields
+    return (
+        request.prompt.format == "chat" and "id_slot" not in fields and request.document.get("n") in (None, 1)
+    )
 
 
 def _helps(repair: str, targets: Sequence[Target]) -> bool:

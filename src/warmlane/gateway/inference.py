@@ -27,19 +27,26 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
     received = repaired(call, body, request, pool.targets)
     plan = await _plan(call, received.request.prompt, pool)
     attempts: list[LiveAttempt] = []
+    services, flight = call.services, None
+    if pool.self_hosted:
+        flight = await services.waiting.turn(plan, call.caller, len(body) + 1, streamed=request.streamed)
     step: Step | None = Step(plan.candidates[0], plan.reason)
     final = None
     try:
         while step:
             if step.wait_s:
                 await asyncio.sleep(step.wait_s)
-            attempts.append(attempt := LiveAttempt(call, received, plan, step, len(attempts) + 1))
+            if attempts or flight is None:
+                flight = services.dispatcher.send(plan, step.candidate, call.caller, now := services.clock())
+                flight.streamed = request.streamed
+                services.dispatcher.dispatched(flight, now)
+            attempts.append(attempt := LiveAttempt(call, received, flight, step, len(attempts) + 1))
             if await attempt.begin():
                 if attempt.number > 1:
                     _close_failures(attempts)
                 return await attempt.deliver()
             assert attempt.sent
-            call.services.dispatcher.widen(plan, call.caller, call.services.clock())
+            services.dispatcher.widen(plan, call.caller, services.clock())
             step = next_step(
                 plan, step, attempt.fail(), attempt.sent.edits, own_key=bool(attempt.upstream.key)
             )

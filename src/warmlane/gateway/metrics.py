@@ -15,6 +15,7 @@ from warmlane.core.money import NANO_PER_USD
 from warmlane.gateway.alerts import Alerts
 from warmlane.ledger import Ledger
 from warmlane.state.dispatcher import Dispatcher
+from warmlane.state.fleet import Fleet
 
 TTFT_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 MAX_MODELS = 200  # clients choose model names, and each is a series
@@ -38,10 +39,10 @@ class Series(Struct):
 
 class Metrics(Collector):
     def __init__(
-        self, dispatcher: Dispatcher, ledger: Ledger, alerts: Alerts, clock: Callable[[], float]
+        self, dispatcher: Dispatcher, fleet: Fleet, ledger: Ledger, alerts: Alerts, clock: Callable[[], float]
     ) -> None:
         self._dispatcher, self._ledger, self._clock = dispatcher, ledger, clock
-        self._alerts = alerts
+        self._fleet, self._alerts = fleet, alerts
         self._series: dict[tuple[str, str, str], Series] = {}
         self._models: set[str] = set()
         self.refusals: Counter[str] = Counter()
@@ -81,6 +82,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._traffic()
         yield from self._condition()
+        yield from self._pressure()
 
     def _traffic(self) -> Iterator[Metric]:
         attempts = _counter("attempts", "Calls to upstreams, by how they ended.", *LABELS, "result")
@@ -143,6 +145,20 @@ class Metrics(Collector):
         yield CounterMetricFamily(
             "warmlane_ledger_dropped_rows", "Rows that were lost.", self._ledger.dropped
         )
+
+    def _pressure(self) -> Iterator[Metric]:
+        held = GaugeMetricFamily(
+            "warmlane_held_requests", "Requests that wait for a fleet.", labels=["place"]
+        )
+        held.add_metric(["room"], len(self._fleet.room))
+        held.add_metric(["queue"], sum(map(len, self._fleet.queues.values())))
+        cache = GaugeMetricFamily(
+            "warmlane_cache_tokens", "Estimated size of a replica's cache.", labels=["upstream"]
+        )
+        for name, replica in self._dispatcher.replicas.by_name.items():
+            if replica.shadow.capacity:
+                cache.add_metric([name], replica.shadow.capacity)
+        yield from (held, cache)
 
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:

@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from math import inf
 
+from msgspec.structs import replace
+
 from warmlane.catalog import Catalog
 from warmlane.config import Config, ModelConfig, TargetConfig
 from warmlane.core.contract import Format
@@ -53,6 +55,8 @@ class Route:
                 )
                 or inf,
                 max_output=(upstream.host and upstream.host.max_completion_tokens) or inf,
+                draining=upstream.draining,
+                shared_tier=upstream.shared_tier,
                 host=upstream.host.tag if upstream.host else None,
                 last_resort=upstream.account in pinned and upstream.provider.router and not upstream.host,
             )
@@ -121,7 +125,7 @@ def _model_route(name: str, config: ModelConfig, groups: dict[str, list[Upstream
             raise InputError(f"models.{name}: the upstream {target.upstream} is listed twice")
         models |= dict.fromkeys(groups[target.upstream], target.model)
     spill_after_s = usual.spill_after_s if config.spill_after_s is None else config.spill_after_s
-    return Route(models, Policy(prefer=config.prefer or usual.prefer, spill_after_s=spill_after_s))
+    return Route(models, replace(usual, prefer=config.prefer or usual.prefer, spill_after_s=spill_after_s))
 
 
 def _is_for_lookalike(rest: str, headers: Mapping[str, str]) -> bool:

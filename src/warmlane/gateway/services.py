@@ -14,6 +14,7 @@ from warmlane.core.budget import DAY_S
 from warmlane.core.errors import InputError
 from warmlane.core.spending import Allowance
 from warmlane.gateway.alerts import Alerts
+from warmlane.gateway.engines import Engines
 from warmlane.gateway.explanations import Explanations
 from warmlane.gateway.google import GoogleToken
 from warmlane.gateway.guard import Guard
@@ -26,11 +27,13 @@ from warmlane.gateway.rentals.clients import ClientRentals
 from warmlane.gateway.rentals.own import OwnRentals
 from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
+from warmlane.gateway.waiting import Waiting
 from warmlane.ledger import Ledger
 from warmlane.ledger.leases import read_leases
 from warmlane.ledger.seeds import load_seeds
 from warmlane.state.alerts import Watch
 from warmlane.state.dispatcher import Dispatcher
+from warmlane.state.fleet import Fleet
 from warmlane.state.keepalive import KeepAlive
 from warmlane.wire.repairs import Repairs
 
@@ -53,8 +56,10 @@ class Services:
         self.ledger, self.session, self.clock = ledger, session, clock
         self.secret = ledger.secret()
         self.dispatcher = dispatcher = _restored(ledger)
+        self.waiting = Waiting(Fleet(dispatcher), clock)
+        self.engines = Engines(dispatcher, session, clock)
         self.alerts, self._watch = Alerts(session, _webhook_url(config)), Watch()
-        self.metrics = Metrics(dispatcher, ledger, self.alerts, clock)
+        self.metrics = Metrics(dispatcher, self.waiting.fleet, ledger, self.alerts, clock)
         self.explanations = Explanations(self.record)
         self.pins, self.routers, self.holds, self.repairs = (
             Pins(ledger),
@@ -84,6 +89,12 @@ class Services:
         self.client_rentals = ClientRentals(
             self._book, [e for e in leases if e.owner == "client" and is_orphan(e)]
         )
+
+    def use(self, config: Config, routes: Routes) -> None:
+        """Requests under way keep the routes that they began with."""
+        self.engines.watch(routes.upstreams, config.routing.poll_s)
+        self.config, self.routes = config, routes
+        self._book.upstreams |= {upstream.name: upstream for upstream in routes.upstreams}
 
     def allowance(self, now: float) -> Allowance:
         return self._allowances[self.pings.schedule.has_funds(now)]
@@ -117,6 +128,7 @@ class Services:
         return len(snapshot)
 
     async def close(self) -> None:
+        self.engines.watch((), 0)
         self.explanations.drain()
         self.save()
         try:

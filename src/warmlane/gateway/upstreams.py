@@ -9,7 +9,7 @@ from yarl import URL
 
 from warmlane.catalog import Catalog, PriceList, Provider
 from warmlane.catalog.router_hosts import RouterHost, RouterPrices
-from warmlane.config import UpstreamConfig, checked_url, key_in
+from warmlane.config import KvEventsConfig, UpstreamConfig, checked_url, key_in
 from warmlane.core.bill import token_rates
 from warmlane.core.contract import Format
 from warmlane.core.errors import InputError
@@ -17,6 +17,7 @@ from warmlane.core.money import Rates
 from warmlane.core.outcome import Outcome
 from warmlane.gateway.google import GoogleToken
 from warmlane.net.client import proxy_for
+from warmlane.net.discovery import DISCOVERED, replicas_at
 from warmlane.net.urls import joined
 from warmlane.wire.endpoints import endpoint_of
 
@@ -36,6 +37,9 @@ class Upstream:
     at_own_url: bool = False  # then each format has the path that the catalogue gives it
     quantizations: tuple[str, ...] = ()
     host: RouterHost | None = None  # where this is one host behind a router
+    draining: bool = False
+    shared_tier: str | None = None
+    kv_events: KvEventsConfig | None = None
 
     def __repr__(self) -> str:
         return f"Upstream({self.name})"
@@ -63,11 +67,18 @@ def configured(group: str, config: UpstreamConfig, catalog: Catalog) -> list[Ups
     if config.url and config.urls:
         raise InputError(f"{where}: give `url` or `urls`, not both")
     own_url = provider.url and provider.url + provider.api_path
-    urls = [checked_url(url, where) for url in config.urls or filter(None, [config.url or own_url])]
+    given = config.urls or tuple(filter(None, [config.url or own_url]))
+    urls = [checked_url(each, where) for url in given for each in replicas_at(url, where)]
+    drained = {checked_url(url, f"{where}.drain") for url in config.drain}
+    events = {checked_url(url, f"{where}.kv_events"): each for url, each in config.kv_events.items()}
+    if (stray := (drained | events.keys()).difference(urls)) and not is_discovered(config):
+        raise InputError(f"{where}: {min(stray)} is not one of its URLs")
     if not urls:
         raise InputError(f"{where}: {provider.name} has no address of its own, so give a `url`")
     names = (
-        [f"{group}@{url.partition('://')[2].removesuffix('/v1')}" for url in urls] if config.urls else [group]
+        [f"{group}@{url.partition('://')[2].removesuffix('/v1')}" for url in urls]
+        if config.urls or is_discovered(config)
+        else [group]
     )
     if len(set(names)) < len(names):
         raise InputError(f"{where}: a URL is listed twice")
@@ -86,9 +97,16 @@ def configured(group: str, config: UpstreamConfig, catalog: Catalog) -> list[Ups
             prices=prices,
             quantizations=tuple(each.lower() for each in config.quantizations),
             at_own_url=not (config.url or config.urls),
+            draining=url in drained,
+            shared_tier=group if config.shared_cache else None,
+            kv_events=events.get(url),
         )
         for name, url in zip(names, urls, strict=True)
     ]
+
+
+def is_discovered(config: UpstreamConfig) -> bool:
+    return any(url.startswith(DISCOVERED) for url in (*config.urls, config.url or ""))
 
 
 def plain(name: str, provider: Provider, url: str) -> Upstream:

@@ -149,7 +149,7 @@ class Dispatcher:
                 prompt, (entries.deepest if marked else entries.readable)(prompt, contract, candidate.held)
             )
         if target.self_hosted:
-            self.replicas.narrow(candidate, plan)
+            self.replicas.narrow(candidate, plan, now)
         return candidate
 
     def send(self, plan: Plan, candidate: Candidate, caller: Caller, now: float) -> Flight:
@@ -158,14 +158,16 @@ class Dispatcher:
         load.start(work, now)
         flight = Flight(plan, candidate, caller, Outcome(started_at=now), plan.prompt, work)
         if candidate.target.self_hosted:
-            self.replicas.start(flight, now)
+            self.replicas.assigned(flight, now)
         return flight
 
     def dispatched(self, flight: Flight, now: float) -> None:
         """It leaves the gateway."""
-        flight.outcome.started_at = now
         if flight.candidate.target.self_hosted:
             self.replicas.dispatched(flight, now)
+            # An engine serves in order, so whatever follows this prompt there finds it cached.
+            self._record(flight, None, now)
+        flight.outcome.started_at = now
 
     def marking(self, flight: Flight) -> Marking | None:
         plan = flight.plan
@@ -201,7 +203,12 @@ class Dispatcher:
 
     def accepted(self, flight: Flight, served_by: Target | None = None) -> None:
         """The prompt is in the host's cache now. A router may have chosen another host."""
-        plan, candidate, at = flight.plan, flight.candidate, flight.outcome.started_at
+        if not flight.candidate.target.self_hosted:
+            self._record(flight, served_by, flight.outcome.started_at)
+        self.health.succeeded(flight.candidate.target, flight.caller.credential)
+
+    def _record(self, flight: Flight, served_by: Target | None, at: float) -> None:
+        plan, candidate = flight.plan, flight.candidate
         target, read = (served_by, None) if served_by else (candidate.target, candidate.read)
         flight.left = (
             [] if flight.rented else entries.left_by(flight.prompt, target.contract, read, at, flight.slot)
@@ -216,7 +223,6 @@ class Dispatcher:
             visit.entries[shadow] = entries.left_by(plan.prompt, target.contract, read, at)
             flight.unaided = read, visit.entries[shadow]
         self.warmth.record(plan.scope, plan.prompt, visit, at)
-        self.health.succeeded(candidate.target, flight.caller.credential)
         self.changes += 1
 
     def prefilled(self, flight: Flight, now: float) -> None:

@@ -41,7 +41,7 @@ class Fleet:
         self._dispatcher, self._replicas = dispatcher, dispatcher.replicas
         self.room: list[Ticket] = []
         self.queues: dict[str, list[Ticket]] = {}
-        self.queued_bytes = 0
+        self.queued_bytes = self._refused = 0
         self._sessions: defaultdict[str, Sessions] = defaultdict(Sessions)
         self._seniority: Recent[int, float] = Recent(10_000)
         self._served: Counter[str | None] = Counter()  # work let through for each tenant, during this rush
@@ -51,17 +51,17 @@ class Fleet:
         plan, first = ticket.plan, ticket.plan.candidates[0]
         sessions, ticket.since = self._sessions_of(plan), now
         guarded = first.target.self_hosted and plan.allowance is not None and plan.pool.policy.deadline_s > 0
-        if guarded and 2 * first.warm_tokens < plan.prompt.tokens:
+        if self._refused and 2 * first.warm_tokens < plan.prompt.tokens:
             ticket.since = self._seniority.get(_key(plan)) or now
         if plan.match.continues and ticket.since == now:
             sessions.came_back(plan.prompt.tokens_at(plan.match.depth), self._pause_s(plan, now))
         if guarded and self._is_cold_session(plan, sessions):
             self.room.append(ticket)
-        elif guarded:
-            self._assign(ticket, first, now)
         else:
-            ticket.flight = self._dispatcher.send(plan, first, ticket.caller, now)
-            return self._go(ticket, now)
+            self._assign(ticket, first, now)
+            if not guarded or (first.target.name not in self.queues and self._opens_at(first) <= now):
+                return self._go(ticket, now)
+            self.queues.setdefault(first.target.name, []).append(ticket)
         self.queued_bytes += ticket.size
         self.pump(now)
         if ticket.verdict == "waiting" and self.queued_bytes > MAX_QUEUED_BYTES:
@@ -69,13 +69,14 @@ class Fleet:
         return None
 
     def leave(self, ticket: Ticket, now: float) -> None:
-        """For a ticket that is still waiting."""
-        self._remove(ticket)
-        if ticket.flight:
+        """Its client has gone before it was sent."""
+        if ticket.verdict == "waiting":
+            self._remove(ticket)
+        if ticket.flight and ticket.verdict != "refused":
             self._dispatcher.settle(ticket.flight, now)
 
-    def finished(self, flight: Flight) -> None:
-        self._sessions_of(flight.plan).finish(flight.prompt.tokens)
+    def finished(self, flight: Flight, now: float) -> None:
+        self._sessions_of(flight.plan).finish(flight.prompt.tokens, now, flight.plan.pool.policy.deadline_s)
 
     def pump(self, now: float) -> None:
         """Let through whatever can go. Call it when a first token or a reply has come, and at `next_at`."""
@@ -97,11 +98,8 @@ class Fleet:
 
     def _assign(self, ticket: Ticket, candidate: Candidate, now: float) -> None:
         ticket.flight = self._dispatcher.send(ticket.plan, candidate, ticket.caller, now)
-        sessions, tokens = self._sessions_of(ticket.plan), ticket.plan.prompt.tokens
-        earned = admission.COLD_SHARE * tokens - (tokens if 2 * candidate.warm_tokens < tokens else 0)
-        limit = 3 * sessions.finished.value(tokens, 0.001)
-        sessions.credit = max(-limit, min(limit, sessions.credit + earned))
-        self.queues.setdefault(candidate.target.name, []).append(ticket)
+        tokens, replicas = ticket.plan.prompt.tokens, len(ticket.plan.pool.targets)
+        self._sessions_of(ticket.plan).admit(tokens, replicas, cold=2 * candidate.warm_tokens < tokens)
 
     def _feed(self, name: str, now: float) -> None:
         while queue := self.queues.get(name):
@@ -141,6 +139,7 @@ class Fleet:
                 plan.candidates.remove(place)
                 plan.candidates.insert(0, place)
                 self._assign(ticket, place, now)
+                self.queues.setdefault(place.target.name, []).append(ticket)
                 self._feed(place.target.name, now)
             elif overdue:
                 self._refuse(ticket, now)
@@ -148,12 +147,15 @@ class Fleet:
                 blocked.add(plan.pool)  # nobody passes, or a large prompt would never get in
 
     def _place(self, ticket: Ticket, sessions: Sessions, now: float, *, overdue: bool) -> Candidate | None:
-        plan, policy = ticket.plan, ticket.plan.pool.policy
+        plan = ticket.plan
         if not self._is_cold_session(plan, sessions):
             return plan.candidates[0]
-        own = [c for c in plan.candidates if c.target.self_hosted and c.down_until <= now]
-        aged = (now - ticket.since) / policy.deadline_s
-        idle_before = now - sessions.idle_s(aged, policy.deadline_s)
+        own = [
+            c
+            for c in plan.candidates
+            if c.target.self_hosted and c.down_until <= now and not c.target.draining
+        ]
+        idle_before = now - sessions.idle_s()
         spare = {candidate: self._spare(plan, candidate, idle_before) for candidate in own}
         if fitting := [candidate for candidate in own if spare[candidate] >= 0]:
             return fitting[0]
@@ -161,17 +163,17 @@ class Fleet:
             plan.reason = "spilled"
             return paid[0]
         free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
-        if free and aged >= admission.AGED and sessions.credit > 0:
+        few = len(self.room) <= len(own)
+        # A short line before an idle replica is no pressure.
+        if free := [c for c in free if sessions.credit > 0 or (few and not c.in_flight)]:
             return max(free, key=spare.__getitem__)
-        return plan.candidates[0] if not own or (overdue and len(self.room) <= len(own)) else None
+        return plan.candidates[0] if not own or (overdue and few) else None
 
     def _spare(self, plan: Plan, candidate: Candidate, idle_before: float) -> float:
-        shadow = self._replicas[candidate.target.name].shadow
-        capacity, cold = (
-            shadow.capacity or 0,
-            (plan.prompt.tokens - candidate.warm_tokens) * plan.prompt.scale,
-        )
-        return shadow.room(idle_before) - min(0.9 * capacity, cold + admission.HEADROOM * capacity)
+        replica, prompt = self._replicas[candidate.target.name], plan.prompt
+        capacity, cold = replica.shadow.capacity or 0, (prompt.tokens - candidate.warm_tokens) * prompt.scale
+        room = replica.shadow.room(idle_before) - sum(tokens for _, tokens in replica.held.values())
+        return room - min(0.9 * capacity, cold + admission.HEADROOM * capacity)
 
     def _is_cold_session(self, plan: Plan, sessions: Sessions) -> bool:
         first, prompt = plan.candidates[0], plan.prompt
@@ -189,7 +191,7 @@ class Fleet:
 
     def _go(self, ticket: Ticket, now: float) -> None:
         assert ticket.flight
-        ticket.flight.streamed = ticket.streamed
+        ticket.flight.streamed, ticket.flight.held_s = ticket.streamed, now - ticket.arrived_at
         self._dispatcher.dispatched(ticket.flight, now)
         if ticket.caller.tenant is not None and self.queued_bytes:
             self._served[ticket.caller.tenant] += int(ticket.flight.backlog)
@@ -197,6 +199,7 @@ class Fleet:
 
     def _refuse(self, ticket: Ticket, now: float) -> None:
         self._seniority.put(_key(ticket.plan), ticket.since)
+        self._refused += 1
         self.leave(ticket, now)
         self._tell(ticket, "refused")
 

@@ -22,8 +22,9 @@ class Flight(Struct):
     prompt: Prompt  # as it is sent, with our markers
     backlog: float
     slot: int = 0  # its conversation in an engine's cache
-    depth_in_cache: float | None = None  # tokens that the engine had used since its last turn
+    idle_since: float | None = None  # when that was last used
     ahead: float | None = None  # prefill work in the engine when it got there; None until then
+    held_s: float = 0  # in the gateway
     streamed: bool = False
     rented: bool = False
     left: list[Entry] = []  # what it puts in the host's cache

@@ -1,9 +1,14 @@
 """What we know of each of our own engines: its cache, its slots, and the traffic that bypasses us."""
 
 from itertools import count
+from math import inf
 
+from warmlane.core.engine_status import EngineStatus
+from warmlane.core.entries import DEPTH
+from warmlane.core.placement import prefill_work
 from warmlane.core.plan import Candidate, Plan
 from warmlane.core.prompt import Prompt
+from warmlane.core.speed import Speed
 from warmlane.state.flight import Flight
 from warmlane.state.shadow import Shadow
 
@@ -11,19 +16,24 @@ RELOAD_SHARE = 0.2  # of its prefill, what fetching a prefix from a shared tier 
 SURPRISE = 0.5  # of the prompt; a smaller error in a prediction corrects nothing
 MIN_EVIDENCE_TOKENS = 512
 SLOT_IDLE_S = 600
+FOREIGN_SHARE = 0.05  # of the cache; less prefill than this may be an error in our own count
 
 
 class Replica:
     def __init__(self, first_slot: int) -> None:
         self.shadow = Shadow(first_slot)
-        self.outstanding = 0.0  # prefill work that the engine has, as opposed to what we hold for it
+        self.held: dict[int, tuple[float, float]] = {}  # the work and cold tokens of each flight that waits
+        self.outstanding = 0.0  # prefill work that the engine has
         self.busy_until = 0.0  # when that should be done
-        self.foreign = 0  # requests of others
-        self.computed = 0.0  # prompt tokens that we made it compute
+        self.running = self.foreign = 0  # requests of ours, and of others
+        self.foreign_before = 0
+        self.unexplained = 0.0  # prompt tokens that it has computed, less those of our requests
         self.seats: list[int] = []  # llama.cpp's slots: the conversation in each
-        self._boot: str | None = None
-        self._counter: float | None = None
-        self._unexplained = self._foreign_before = 0.0
+        self.status = EngineStatus()
+
+    def ahead(self, speed: Speed, now: float) -> float:
+        """The prefill work that the engine should have left."""
+        return max(0, self.busy_until - now) / speed.fresh_s if speed.fresh_s else 0
 
 
 class Replicas:
@@ -36,44 +46,49 @@ class Replicas:
     def __getitem__(self, name: str) -> Replica:
         return self.by_name.get(name) or self.by_name.setdefault(name, Replica(self._first_slot))
 
-    def narrow(self, candidate: Candidate, plan: Plan) -> None:
-        """Cut a candidate's warm prefix down to what its cache should still hold."""
+    def narrow(self, candidate: Candidate, plan: Plan, now: float) -> None:
+        """Cut a candidate's warm prefix to what its cache should still hold, and its backlog to our wait."""
         prompt, target = plan.prompt, candidate.target
         replica = self[target.name]
         candidate.in_flight += replica.foreign
-        if (
-            candidate.read
-            and (kept := replica.shadow.kept(candidate.read.slot) / prompt.scale) < candidate.warm_tokens
-        ):
-            others = (
-                min(prompt.tokens_at(e.depth), replica.shadow.kept(e.slot) / prompt.scale)
-                for e in candidate.held
-            )
-            candidate.warm_tokens = int(max(kept, *others))
+        if candidate.read:
+            _find_read(candidate, prompt, replica.shadow)
         home = plan.pool.by_name.get(plan.match.home or "") if target.shared_tier else None
         if home and home.shared_tier == target.shared_tier:
             reloaded = int(prompt.tokens_at(plan.match.depth) * (1 - RELOAD_SHARE))
             candidate.warm_tokens = max(candidate.warm_tokens, reloaded)
+        if candidate.backlog and candidate.speed.queues:
+            # It passes the longer ones that we hold, and delays each of them by its own length.
+            work = prefill_work(candidate.warm_tokens, prompt.tokens)
+            held = sum([min(work, other) for other, _ in replica.held.values()])
+            candidate.backlog = replica.ahead(candidate.speed, now) + held
 
-    def start(self, flight: Flight, now: float) -> None:
+    def assigned(self, flight: Flight, now: float) -> None:
         candidate, prompt = flight.candidate, flight.prompt
-        replica, read = self[candidate.target.name], candidate.read
-        own = read and flight.plan.match.continues and read.depth == flight.plan.match.depth
-        flight.slot = read.slot if read and own else next(self._slots)
-        if read and _is_evidence(prompt) and candidate.warm_tokens:
-            flight.depth_in_cache = (
-                replica.shadow.depth_of(read.slot) if len(replica.shadow.residents) < 500 else None
-            )
-        shared = candidate.warm_tokens * prompt.scale
-        replica.shadow.start(flight.slot, prompt.tokens * prompt.scale, read.slot if read else 0, shared, now)
-        replica.computed += prompt.tokens * prompt.scale - shared
+        replica = self[candidate.target.name]
+        replica.held[id(flight)] = flight.backlog, (prompt.tokens - candidate.warm_tokens) * prompt.scale
+        if candidate.read and (resident := replica.shadow.residents.get(candidate.read.slot)):
+            flight.idle_since, resident.idle_since = resident.idle_since, now
 
     def dispatched(self, flight: Flight, now: float) -> None:
-        replica = self[flight.candidate.target.name]
-        flight.ahead = replica.outstanding
+        candidate, prompt = flight.candidate, flight.prompt
+        replica, match = self[candidate.target.name], flight.plan.match
+        shadow = replica.shadow
+        del replica.held[id(flight)]
+        if candidate.read and now > flight.outcome.started_at + 0.01 and not candidate.target.shared_tier:
+            _find_read(candidate, prompt, shadow)  # it may have been evicted while we held it
+        read = candidate.read
+        flight.slot = (
+            read.slot if read and match.continues and read.depth == match.depth else next(self._slots)
+        )
+        shared = candidate.warm_tokens * prompt.scale
+        shadow.start(flight.slot, prompt.tokens * prompt.scale, read.slot if read else 0, shared, now)
+        replica.unexplained -= prompt.tokens * prompt.scale - shared
+        replica.running += 1
+        flight.ahead = replica.ahead(candidate.speed, now)
         # Only a stream shows when its prefill is over, so a whole reply counts by the estimate alone.
         replica.outstanding += flight.backlog * flight.streamed
-        replica.busy_until = max(now, replica.busy_until) + flight.backlog * flight.candidate.speed.fresh_s
+        replica.busy_until = max(now, replica.busy_until) + flight.backlog * candidate.speed.fresh_s
 
     def prefilled(self, flight: Flight, now: float) -> None:
         if flight.streamed and flight.backlog:
@@ -84,20 +99,31 @@ class Replicas:
     def finish(self, flight: Flight, now: float) -> None:
         candidate, prompt, usage = flight.candidate, flight.prompt, flight.outcome.usage
         replica = self[candidate.target.name]
+        if flight.ahead is None:
+            del replica.held[id(flight)]
+            return
         replica.shadow.finish(flight.slot, now)
-        if flight.ahead is not None:
-            self.prefilled(flight, now)
+        replica.running -= 1
+        if not replica.running:
+            replica.busy_until = now
+        if flight.outcome.result in ("error", "failed") and flight.outcome.ttft_s is None:
+            replica.shadow.cut(flight.slot, candidate.warm_tokens * prompt.scale)
+        self.prefilled(flight, now)
         if usage.read_tokens is None or not usage.input_tokens or not prompt.tokens:
             return
         expected = candidate.warm_tokens / prompt.tokens
-        replica.computed += (
+        replica.unexplained -= (
             usage.input_tokens - usage.read_tokens - prompt.tokens * prompt.scale * (1 - expected)
         )
         error = usage.read_tokens / usage.input_tokens - expected
-        if error < -SURPRISE and flight.depth_in_cache is not None:
-            replica.shadow.missed(flight.depth_in_cache + usage.input_tokens)
-        elif error > SURPRISE and candidate.read and _is_evidence(prompt):
-            replica.shadow.hit(candidate.read.slot)
+        if usage.input_tokens < MIN_EVIDENCE_TOKENS:
+            return
+        if error < -SURPRISE and flight.idle_since is not None:
+            replica.shadow.missed(replica.shadow.used_since(flight.idle_since))
+        elif candidate.held and expected < SURPRISE:
+            deepest = max(candidate.held, key=DEPTH)
+            if prompt.tokens_at(deepest.depth) / prompt.tokens - expected > SURPRISE:
+                replica.shadow.sought(deepest.slot, found=error > SURPRISE)
 
     def seat(self, flight: Flight, now: float) -> int | None:
         """llama.cpp gives a prompt the slot that is most like it, which overwrites a similar conversation."""
@@ -112,44 +138,34 @@ class Replicas:
                 return index
         return None  # with more conversations than slots, its own choice and its RAM cache do better
 
-    def polled(
-        self,
-        name: str,
-        *,
-        capacity: int | None,
-        requests: int | None,
-        computed: float | None,
-        boot: str | None,
-        slots: int | None,
-        ours: int,
-        now: float,
-    ) -> bool:
-        """Take in an engine's own figures. True if it has restarted."""
+    def polled(self, name: str, status: EngineStatus, now: float) -> None:
+        """Take in an engine's own figures."""
         replica = self[name]
-        shadow, before = replica.shadow, replica._counter
-        shadow.report(capacity)
-        restarted = (None not in (boot, replica._boot) and boot != replica._boot) or (
-            computed is not None and before is not None and computed < before
-        )
-        replica._boot, replica._counter = boot, computed
+        shadow, before, replica.status = replica.shadow, replica.status, status
+        shadow.report(status.capacity_tokens or shadow.reported)
+        counts = status.computed_tokens is not None and before.computed_tokens is not None
+        computed = (status.computed_tokens or 0) - (before.computed_tokens or 0) if counts else 0
+        restarted = computed < 0 or (None not in (status.boot, before.boot) and status.boot != before.boot)
         if restarted:
             shadow.clear()
-        if restarted or len(replica.seats) != (slots or 0):
-            replica.seats = [0] * slots if slots and slots > 1 else []
+        if restarted or status.slots != before.slots:
+            replica.seats = [0] * status.slots if status.slots and status.slots > 1 else []
         # Our own count and the engine's are read at different moments, so one reading proves nothing.
-        foreign = max(0, (requests or 0) - ours)
-        replica.foreign, replica._foreign_before = int(min(foreign, replica._foreign_before)), foreign
-        if computed is None or before is None or restarted:
-            replica._unexplained = 0
-        else:
-            replica._unexplained += computed - before - replica.computed
-            if replica._unexplained > 0.05 * (shadow.capacity or float("inf")):
-                shadow.start(slot := next(self._slots), replica._unexplained, 0, 0, now)
-                shadow.finish(slot, 0)  # nobody of ours will come back for it
-                replica._unexplained = 0
-        replica.computed = 0
-        return restarted
+        foreign = max(0, (status.running or 0) + (status.waiting or 0) - replica.running)
+        replica.foreign, replica.foreign_before = min(foreign, replica.foreign_before), foreign
+        replica.unexplained = replica.unexplained + computed if counts and not restarted else 0
+        if replica.unexplained > FOREIGN_SHARE * (shadow.capacity or inf):
+            shadow.start(slot := next(self._slots), replica.unexplained, 0, 0, now)
+            shadow.finish(slot, 0)  # nobody of ours will come back for it
+            replica.unexplained = 0
 
 
-def _is_evidence(prompt: Prompt) -> bool:
-    return prompt.tokens * prompt.scale >= MIN_EVIDENCE_TOKENS
+def _find_read(candidate: Candidate, prompt: Prompt, shadow: Shadow) -> None:
+    """Of equal entries we take the latest, because a shared prefix is counted with its latest user."""
+    best = 0.0, 0.0
+    for entry in candidate.held:
+        if (
+            found := (min(prompt.tokens_at(entry.depth), shadow.kept(entry.slot) / prompt.scale), entry.until)
+        ) > best:
+            best, candidate.read = found, entry
+    candidate.warm_tokens = round(best[0])

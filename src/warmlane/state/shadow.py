@@ -11,7 +11,7 @@ from msgspec import Struct
 from warmlane.core.recent import Recent
 
 MAX_RESIDENTS = 20_000
-MISSES_TO_BELIEVE = 3  # one miss may have any cause
+SURPRISES_TO_BELIEVE = 3  # one surprise may have any cause
 
 
 class Resident(Struct, gc=False):
@@ -29,7 +29,8 @@ class Shadow:
         self.used = self.evicted = 0.0
         self._first_slot: float = first_slot
         self._ghosts: Recent[int, float] = Recent(4000)  # how much had been evicted when each went
-        self._miss_depths: deque[float] = deque(maxlen=2 * MISSES_TO_BELIEVE - 1)
+        self._miss_depths: deque[float] = deque(maxlen=2 * SURPRISES_TO_BELIEVE - 1)
+        self._survivals: list[float] = []
 
     def kept(self, slot: int) -> float:
         if resident := self.residents.get(slot):
@@ -64,30 +65,44 @@ class Shadow:
             resident.running, resident.idle_since = max(0, resident.running - 1), now
             self.residents.move_to_end(slot)
 
-    def depth_of(self, slot: int) -> float:
-        """The tokens that were used more recently than this prompt."""
-        depth = 0.0
-        for other, resident in reversed(self.residents.items()):
-            if other == slot:
-                break
-            depth += resident.kept - resident.base
-        return depth
+    def cut(self, slot: int, tokens: float) -> None:
+        if (resident := self.residents.get(slot)) and not resident.running:
+            lost = max(0, resident.kept - max(tokens, resident.base))
+            resident.kept, self.used = resident.kept - lost, self.used - lost
+
+    def used_since(self, then: float) -> float:
+        return sum(
+            each.kept - each.base
+            for each in self.residents.values()
+            if each.idle_since > then or each.running
+        )
 
     def missed(self, depth: float) -> None:
         """A prompt was gone, though only `depth` tokens had been used since. The cache is no larger."""
         self._miss_depths.append(depth)
-        if len(self._miss_depths) >= MISSES_TO_BELIEVE:
-            self.capacity = max(median(self._miss_depths), (self.reported or 0) * 0.7)
+        if len(self._miss_depths) >= SURPRISES_TO_BELIEVE:
+            believed = max(median(self._miss_depths), (self.reported or 0) * 0.7)
+            self.capacity = min(believed, self.capacity or believed)
 
-    def hit(self, slot: int) -> None:
-        """A prompt that we took for evicted was still there, perhaps in a slower tier."""
-        if self.capacity and (evicted_then := self._ghosts.get(slot)) is not None:
-            self.capacity += min(self.capacity, self.evicted - evicted_then) / 2
-            self._miss_depths.clear()
+    def sought(self, slot: int, *, found: bool) -> None:
+        """A prompt that we took for evicted came back. If such are still there, the cache is larger."""
+        if not found:
+            self._survivals.clear()
+        elif self.capacity and (evicted_then := self._ghosts.get(slot)) is not None:
+            self._survivals.append(self.evicted - evicted_then)
+            if len(self._survivals) >= SURPRISES_TO_BELIEVE:
+                self.capacity += min(self.capacity, median(self._survivals))
+                self._survivals.clear()
+                self._miss_depths.clear()
 
     def report(self, capacity: float | None) -> None:
         if capacity != self.reported:
             self.reported = self.capacity = capacity
+
+    def evicts_at(self, resident_tokens: float) -> None:
+        """The engine's events say that it is full at this size."""
+        if abs(resident_tokens - (self.reported or 0)) > 0.05 * resident_tokens:
+            self.report(resident_tokens)
 
     def clear(self) -> None:
         self.residents = OrderedDict((slot, each) for slot, each in self.residents.items() if each.running)

@@ -23,6 +23,8 @@ def rewritten(request: Request, edits: Edits) -> bytes:
         members[field] = encode(edits.hint[1])
     if edits.ask_usage:
         members |= asking_for_usage(document)
+    if edits.slot is not None:
+        members["id_slot"] = encode(edits.slot)
     splices = []
     if edits.markers:
         members |= request_options(request, edits.markers)

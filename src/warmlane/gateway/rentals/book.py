@@ -28,12 +28,12 @@ class Book:
     ) -> None:
         self._ledger, self.clock = ledger, clock
         self._session, self._record = session, record
-        self._upstreams = {upstream.name: upstream for upstream in upstreams}
+        self.upstreams = {upstream.name: upstream for upstream in upstreams}
         self._writer = ThreadPoolExecutor(1, "leases")  # one thread keeps the writes in order
 
     def calls(self, lease: Lease) -> ObjectCalls | None:
         """None without a credential of our own for the lease's upstream."""
-        upstream = self._upstreams.get(lease.upstream)
+        upstream = self.upstreams.get(lease.upstream)
         return ObjectCalls(self._session, upstream, lease) if upstream and upstream.key else None
 
     def save(self, lease: Lease) -> "asyncio.Future[None]":

@@ -1,0 +1,49 @@
+"""Where a request waits until the fleet lets it through."""
+
+import asyncio
+from collections.abc import Callable
+
+from warmlane.core.plan import Plan
+from warmlane.gateway.refusal import Refusal
+from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet, Ticket
+from warmlane.state.flight import Caller, Flight
+
+
+class Waiting:
+    def __init__(self, fleet: Fleet, clock: Callable[[], float]) -> None:
+        self.fleet, self._clock = fleet, clock
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def turn(self, plan: Plan, caller: Caller, size: int, *, streamed: bool) -> Flight:
+        ticket = Ticket(plan, caller, size, now := self._clock(), streamed)
+        self.fleet.submit(ticket, now)
+        if ticket.verdict == "waiting":
+            await self._verdict(ticket)
+        if ticket.verdict != "go" or ticket.flight is None:
+            wait_s = RETRY_AFTER_SHARE * plan.pool.policy.deadline_s
+            headers = {"Retry-After": str(max(1, round(wait_s))), "Retry-After-Ms": str(round(1000 * wait_s))}
+            advice = "The fleet is overloaded. Send the same request again, and it keeps its place in line."
+            raise Refusal(429, "fleet_overloaded", advice, headers)
+        return ticket.flight
+
+    def pump(self) -> None:
+        if self.fleet.queued_bytes:
+            try:
+                self.fleet.pump(self._clock())
+            finally:
+                self._set_timer()
+
+    async def _verdict(self, ticket: Ticket) -> None:
+        ticket.on_verdict = (decided := asyncio.Event()).set
+        self._set_timer()
+        try:
+            await decided.wait()
+        except asyncio.CancelledError:
+            self.fleet.leave(ticket, self._clock())
+            raise
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        at = self.fleet.next_at(now := self._clock())
+        self._timer = None if at is None else asyncio.get_running_loop().call_later(at - now, self.pump)
