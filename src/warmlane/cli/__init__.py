@@ -13,6 +13,7 @@ from warmlane.cli.explain import explain
 from warmlane.cli.lint import lint
 from warmlane.cli.plan import plan
 from warmlane.cli.rentals import rentals
+from warmlane.cli.replay import replay
 from warmlane.cli.report import report
 from warmlane.cli.run import RUN_SETTINGS, run
 from warmlane.cli.serve import serve
@@ -34,6 +35,7 @@ app.command()(command(explain))
 app.command()(command(analyze))
 app.command()(command(lint))
 app.command()(command(audit))
+app.command()(command(replay))
 app.command()(command(doctor))
 app.command()(command(rentals))
 app.add_typer(plan, name="plan")

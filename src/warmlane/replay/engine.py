@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
+from operator import sub
 
 from warmlane.replay.clock import VirtualClock
 from warmlane.replay.traces import Turn
@@ -42,6 +43,8 @@ class Cache:
         self.capacity = capacity
         self.idle: OrderedDict[int, int] = OrderedDict()  # tokens of each segment, least recently used first
         self.pins: Counter[int] = Counter()
+        # Sessions may cut the tools that they share differently, so a pin keeps the size that it was charged.
+        self._charged: dict[int, int] = {}
         self.idle_tokens = self.pinned_tokens = 0
 
     def match(self, turn: Turn) -> int:
@@ -57,21 +60,23 @@ class Cache:
         return turn.ends[-1] - (turn.ends[depth - 1] if depth else 0)
 
     def pin(self, turn: Turn) -> None:
-        self.pinned_tokens += self.unpinned(turn) + turn.output_tokens
+        sizes = zip(turn.ids, map(sub, turn.ends, [0, *turn.ends]), strict=True)
+        new = {each: size for each, size in sizes if each not in self.pins}
+        self._charged |= new
+        self.pinned_tokens += sum(new.values()) + turn.output_tokens
         self.idle_tokens -= sum([self.idle.pop(each, 0) for each in turn.ids])
         self.pins.update(turn.ids)
         while self.idle and self.idle_tokens + self.pinned_tokens > self.capacity:
             self.idle_tokens -= self.idle.popitem(last=False)[1]
 
     def release(self, turn: Turn) -> None:
-        pins, ends, freed = self.pins, turn.ends, 0
-        for index in range(len(ends) - 1, -1, -1):
-            each = turn.ids[index]
+        pins, freed = self.pins, 0
+        for each in reversed(turn.ids):
             if pins[each] > 1:
                 pins[each] -= 1
             else:
                 pins.pop(each)
-                freed += self.idle.setdefault(each, ends[index] - ends[index - 1] if index else ends[0])
+                freed += self.idle.setdefault(each, self._charged.pop(each))
         self.idle_tokens += freed
         self.pinned_tokens -= freed + turn.output_tokens
 

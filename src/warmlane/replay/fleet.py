@@ -1,7 +1,7 @@
 """One policy, one fleet, one trace: the load, and the figures that come of it."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -9,6 +9,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from warmlane.core.errors import InputError
 from warmlane.replay import peers
 from warmlane.replay.clock import VirtualClock
 from warmlane.replay.engine import TOKENS_PER_S, Cache, Engine, Job
@@ -24,6 +25,7 @@ POLICIES: dict[str, type[peers.Router]] = {
     "dynamo": peers.Dynamo,
     "dynamo_tuned": peers.DynamoTuned,
 }
+PROGRESS_STEPS = 50
 MAX_PAUSE_S = 300
 MAX_CONTEXT = 262_144
 READ_FACTOR = 0.1  # for `input_cost_ratio`
@@ -51,7 +53,10 @@ class Figures(Struct):
 
 
 class Run:
-    def __init__(self, trace: Trace, policy: str, setup: Setup) -> None:
+    def __init__(
+        self, trace: Trace, policy: str, setup: Setup, advance: Callable[[float], None] = lambda _: None
+    ) -> None:
+        """`advance` hears of each further share of the run."""
         self.clock, self.jobs, self._rng = VirtualClock(), list[Job](), random.Random(setup.seed)
         engines = [Engine(self.clock, setup.cache_tokens, setup.tokens_per_s) for _ in range(setup.replicas)]
         self._router = POLICIES[policy](engines, self.clock, random.Random(setup.seed))
@@ -63,7 +68,9 @@ class Run:
         else:
             self.end = self._play_timed(trace.turns, setup.speed)
             self.start = self.end / 5
-        self.clock.run_until(self.end)
+        for left in reversed(range(PROGRESS_STEPS)):
+            self.clock.run_until(self.end * (1 - left / PROGRESS_STEPS))
+            advance(1 / PROGRESS_STEPS)
 
     def figures(self) -> Figures:
         """Waits that were still going on at the end count for as long as they had lasted."""
@@ -97,17 +104,15 @@ class Run:
         batched = len(times) < len(turns) / 2  # then each batch is spread over its tick
         for turn in turns:
             at = self._rng.uniform(turn.at, following[turn.at]) if batched else turn.at
-            # Every prompt of a trace may begin alike, so the second block stands for the session.
-            self.clock.call_at(
-                (at - times[0]) / speed, partial(self._send, turn, turn.ids[min(1, len(turn.ids) - 1)])
-            )
+            # Every prompt of a trace may begin alike, so a later segment stands for the session.
+            session = turn.ids[min(max(1, turn.head), len(turn.ids) - 1)]
+            self.clock.call_at((at - times[0]) / speed, partial(self._send, turn, session))
         return max(1, times[-1] - times[0]) / speed
 
     def _play_sessions(self, trace: Trace, setup: Setup) -> None:
         """Each user plays sessions back to back, and joins in the middle of one."""
-        fitting = [
-            each for each in trace.sessions if each and max(turn.ends[-1] for turn in each) <= MAX_CONTEXT
-        ]
+        if not (fitting := playable(trace)):
+            raise InputError(f"every session is empty or grows beyond {MAX_CONTEXT:,} tokens")
         plays = count(1)
 
         def turns(rng: random.Random) -> Iterator[tuple[Turn, int]]:
@@ -139,6 +144,10 @@ class Run:
         self._router.finished(job)
         if job.on_finished:
             job.on_finished()
+
+
+def playable(trace: Trace) -> list[list[Turn]]:
+    return [each for each in trace.sessions if each and max(turn.ends[-1] for turn in each) <= MAX_CONTEXT]
 
 
 def _of_hits(hit_tokens: int, tokens: int) -> Figures:

@@ -1,7 +1,7 @@
 """Traffic as block ids with no text: Mooncake's format, and sessions of coding agents."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -40,14 +40,15 @@ def mooncake_turn(line: dict[str, Any]) -> Turn:
 def agent_session(line: dict[str, Any], number: int) -> list[Turn]:
     """Blocks that always go together become one segment. Sessions with as many tools share them."""
     requests = [each for each in line["requests"] if each["type"] != "subagent" and each["hash_runs"]]
-    block, tools = line.get("block_size", AGENT_BLOCK_TOKENS), line["tool_tokens"] // AGENT_BLOCK_TOKENS + 1
+    block = line.get("block_size", AGENT_BLOCK_TOKENS)
+    tools = line["tool_tokens"] // block + 1
     edges = {
         edge for each in requests for first, count in each["hash_runs"] for edge in (first, first + count)
     }
     cuts = sorted(edges | {tools, *range(1, max(edges, default=0), MAX_SEGMENT_BLOCKS)})
     turns = []
     for request in requests:
-        spans = list(_spans(request["hash_runs"], cuts))
+        spans = list(spans_of(request["hash_runs"], cuts))
         shared = [start for start, end in spans if end <= tools]
         owners = [line["tool_tokens"] << 1] * len(shared) + [number << 1 | 1] * (len(spans) - len(shared))
         ids = [owner << 24 | start for owner, (start, _) in zip(owners, spans, strict=True)]
@@ -58,6 +59,7 @@ def agent_session(line: dict[str, Any], number: int) -> list[Turn]:
     return turns
 
 
-def _spans(runs: Iterable[list[int]], cuts: list[int]) -> Iterator[tuple[int, int]]:
+def spans_of(runs: Iterable[Sequence[int]], cuts: list[int]) -> Iterator[tuple[int, int]]:
+    """Runs of ids, each a first id and a count, as stretches between sorted cuts."""
     for first, count in runs:
         yield from pairwise(cuts[bisect_left(cuts, first) : bisect_right(cuts, first + count)])
