@@ -40,9 +40,14 @@ def demo(
                     typer.echo(f"\nOpen {gateway.url}/dashboard, and press Ctrl-C to stop.", err=as_json)
                     await asyncio.Event().wait()
 
-    logging.getLogger("warmlane").setLevel(logging.ERROR)
-    with suppress(KeyboardInterrupt):
-        asyncio.run(play())
+    log = logging.getLogger("warmlane")
+    level = log.level
+    log.setLevel(logging.ERROR)  # the simulated faults raise alerts
+    try:
+        with suppress(KeyboardInterrupt):
+            asyncio.run(play())
+    finally:
+        log.setLevel(level)
 
 
 def _print(fleet: "list[Tally]", calls: "list[list[Served]]") -> None:

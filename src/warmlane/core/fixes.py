@@ -17,6 +17,22 @@ BY_CHANGE = {
         "Claude Code's attribution line changes. Set CLAUDE_CODE_ATTRIBUTION_HEADER=0, or"
         ' repairs = ["drop_attribution"].'
     ),
+    "long_pause": "The pause outlasted this host's longest lifetime. Compact before a long break.",
+    "within_12h": (
+        'The entry lapsed during a pause of under 12 hours. Use the 12h lifetime: "ttl": "12h", or'
+        " max_lifetime_s = 43200. Its writes cost more, so it pays only if such pauses are common."
+    ),
+    "unmarkable_instructions": (
+        "This host needs a marker, and `instructions` takes none. Send them as a developer message."
+    ),
+    "spread": "Nothing: the gateway started this conversation at another upstream, to share the load.",
+    "failover": "The upstream that held the prefix failed, so another took over. Check its errors.",
+    "spilled": (
+        "Your own replicas were full, so a paid host took over. Add capacity, or raise spill_after_s."
+    ),
+    "cheapest": "Nothing: the gateway moved the conversation, as the rest of it should cost less here.",
+    "fastest": "Nothing: the gateway moved the conversation, as the rest of it should be faster here.",
+    "trial": "Nothing: the gateway gave a doubted host another try, within a small budget.",
     "model": "Each model has its own cache. Keep one model for the whole conversation.",
     "api_key": "Caches belong to an account. Keep one key for the whole conversation.",
     "prompt_cache_key": (
@@ -29,7 +45,10 @@ BY_CAUSE = {
     "no_marker": (
         "This host caches only up to a marker. Mark the end of the shared part, in a block of its own."
     ),
-    "expired": "The entry lapsed during a pause. Use a longer lifetime, or set keep_alive_usd_per_day.",
+    "expired": (
+        'The entry lapsed during a pause. Use the 1h lifetime ("ttl": "1h") if the host has one and such'
+        " pauses are common, or set keep_alive_usd_per_day."
+    ),
     "rerouted": (
         "The prefix was warm at another upstream. Check that one's errors and load, or pin the host."
     ),

@@ -28,8 +28,11 @@ Cause = Literal[
 ]
 Remedy = Literal["keep_alive", "rent", "split_volatile", "tool_order", "drop_attribution"]
 
+HOUR_S = 3600
 SLACK_TOKENS = 48  # a chat template's own, and the turn's last few
 SLACK_SHARE = 0.03  # of tokens that we have only estimated
+UNKNOWN_BLOCK_TOKENS = 256  # the coarsest that hosts round a hit down to without saying so
+UNMARKED_SHARE = 0.1  # a tail this short may be left unmarked on purpose, since a write costs extra
 
 
 class Sighting(Struct, kw_only=True):
@@ -43,6 +46,8 @@ class Sighting(Struct, kw_only=True):
     rates: Rates | None
     usage: Usage
     lifetime_s: float  # of what it left in the cache
+    own_rates: bool = True  # False behind a router whose host, and so whose price, we do not know
+    moved: str | None = None  # why the gateway chose this upstream, if not for its cache
 
 
 class Change(Struct, kw_only=True):
@@ -60,6 +65,7 @@ class Kinship(Struct, kw_only=True):
     intact: int | None  # its unchanged prefix; None where we could not see the prompts
     stored: int | None = None  # of that, what markers made readable; None where the host needs none
     change: Change | None = None
+    lapsed: bool = False  # the entry that it would have read is older than the ancestor, and has expired
     estimated: bool = False  # `reusable` is our estimate, not the ancestor's own count
 
 
@@ -72,9 +78,7 @@ class Miss(Struct, kw_only=True):
     lost_tokens: int | None = 0
     lost_usd: float | None = 0
     remedy: Remedy | None = None
-    remedy_usd: float | None = (
-        None  # at most: it leaves out what the remedy wastes on prompts that never return
-    )
+    remedy_usd: float | None = None  # at most: it leaves out the waste on prompts that never return
 
 
 def explain(seen: Sighting, kin: Kinship | None) -> Miss | None:
@@ -96,7 +100,13 @@ def explain(seen: Sighting, kin: Kinship | None) -> Miss | None:
     if reusable < contract.min_tokens:
         return Miss(cause="too_short", ancestor_id=kin.ancestor.id)
     change = _cause(seen, kin, read, slack)
+    if change.kind == "spread":
+        return None if read else Miss(cause="first_seen", change="spread")
+    if read and not kin.change and reusable - read < _harmless_tokens(change.cause, contract, reusable):
+        return None
     lost = reusable // contract.block_tokens * contract.block_tokens - read
+    # A good hit would have fallen short too: by half the most that it may, on average.
+    billed = lost - min(contract.shortfall_tokens // 2, reusable - contract.min_tokens)
     miss = Miss(
         cause=change.cause,
         change=change.kind,
@@ -104,7 +114,7 @@ def explain(seen: Sighting, kin: Kinship | None) -> Miss | None:
         offset=change.offset,
         ancestor_id=kin.ancestor.id,
         lost_tokens=lost,
-        lost_usd=_lost_usd(seen, read, lost, unmarked=change.cause == "no_marker"),
+        lost_usd=_lost_usd(seen, read, billed, unmarked=change.cause == "no_marker"),
     )
     _add_remedy(miss, seen, kin, read)
     return miss
@@ -112,7 +122,7 @@ def explain(seen: Sighting, kin: Kinship | None) -> Miss | None:
 
 def tokens_read(seen: Sighting) -> int | None:
     """By the count; or by the charge, where that shows a hit that the count does not."""
-    usage, rates = seen.usage, seen.rates
+    usage, rates = seen.usage, seen.rates if seen.own_rates else None
     if not usage.read_tokens and usage.stated_usd is not None and rates and rates.input > rates.cache_read:
         saved_usd = (cost_usd(usage, rates) or 0) - usage.stated_usd
         implied = min(usage.input_tokens or 0, round(saved_usd * 1e6 / (rates.input - rates.cache_read)))
@@ -124,19 +134,44 @@ def tokens_read(seen: Sighting) -> int | None:
 
 def _cause(seen: Sighting, kin: Kinship, read: int, slack: int) -> Change:
     ancestor = kin.ancestor
-    expired = seen.started_at - ancestor.started_at > ancestor.lifetime_s
-    # A change that came after the entry had lapsed anyway cost only what lay beyond it.
-    if kin.change and not (expired and 2 * (kin.intact or 0) > kin.reusable + read):
+    gap_s = seen.started_at - ancestor.started_at
+    expired = gap_s > ancestor.lifetime_s or kin.lapsed
+    if kin.change and not (expired and _lapse_cost_more(seen, kin, read)):
         return kin.change
+    if seen.moved == "spread" and seen.upstream != ancestor.upstream:
+        return Change(cause="first_seen", kind="spread")
     if kin.stored is not None and read >= kin.stored - slack:
         return Change(cause="no_marker")
     if expired:
-        return Change(cause="expired")
+        return Change(cause="expired", kind=_kind_of_pause(gap_s, seen.contract))
     if seen.upstream != ancestor.upstream:
-        return Change(cause="rerouted")
+        return Change(cause="rerouted", kind=seen.moved)
     if seen.started_at < ancestor.readable_at:
         return Change(cause="concurrent")
     return Change(cause="unknown" if kin.intact is None else "upstream_missed")
+
+
+def _kind_of_pause(gap_s: float, contract: Contract) -> str | None:
+    """None for the usual one, which the 1h lifetime would have outlasted if the host has it."""
+    if gap_s <= HOUR_S or contract.markers is None:
+        return None
+    longer = next((life.ttl for life in contract.markers.lifetimes if life.seconds >= gap_s), None)
+    return f"within_{longer}" if longer else "long_pause"
+
+
+def _lapse_cost_more(seen: Sighting, kin: Kinship, read: int) -> bool:
+    """A change that came after the entry had lapsed anyway cost only what lay beyond it."""
+    if kin.intact is not None:
+        return 2 * kin.intact > kin.reusable + read
+    # We cannot see where it changed, but no lifetime would have kept a summary that is new.
+    return not (kin.change and kin.change.kind == "compaction" and kin.reusable == seen.usage.input_tokens)
+
+
+def _harmless_tokens(cause: Cause, contract: Contract, reusable: int) -> float:
+    """By how much a hit on an unchanged prompt may fall short, with nothing to fix."""
+    if cause == "no_marker":
+        return UNMARKED_SHARE * reusable
+    return UNKNOWN_BLOCK_TOKENS + SLACK_TOKENS if contract.block_tokens == 1 and not contract.markers else 0
 
 
 def _lost_usd(seen: Sighting, read: int, lost: int, *, unmarked: bool) -> float | None:

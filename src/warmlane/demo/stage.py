@@ -42,5 +42,6 @@ def conversation(name: object, turns: int, opening_tokens: int = 6000) -> list[d
 
 
 async def post(http: ClientSession, url: str, body: dict[str, Any]) -> None:
-    async with http.post(url, json=body | {"stream": True}, raise_for_status=True) as reply:
+    streamed = {"stream": True} if "messages" in body else {}
+    async with http.post(url, json=body | streamed, raise_for_status=True) as reply:
         await reply.read()

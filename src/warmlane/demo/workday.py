@@ -51,17 +51,9 @@ async def after_a_day(http: ClientSession, port: int) -> AsyncIterator[Gateway]:
                 for at, path, body in sorted(_traffic(clock.now), key=lambda sent: sent[0]):
                     clock.now = max(clock.now, at)
                     await post(http, gateway.url + path, body)
-                # Somebody rented a cache an hour ago, and forgot it.
-                forgotten = {
-                    "model": f"models/{GEMINI}",
-                    "ttl": "43200s",
-                    "contents": [{"parts": [{"text": text(90_000, 0)}]}],
-                }
-                async with http.post(
-                    f"{gateway.url}/gemini/v1beta/cachedContents", json=forgotten, raise_for_status=True
-                ):
-                    clock.now = time.time()
+                clock.now = time.time()
                 gateway.services.explanations.drain()
+                await gateway.services.raise_alerts()
                 gateway.services.ledger.flush()
                 yield gateway
 
@@ -72,9 +64,14 @@ def _traffic(start: float) -> list[Sent]:
         {"name": f"tool_{n}", "description": text(300, n), "input_schema": {"type": "object"}}
         for n in range(8)
     ]
+    # Somebody rents a cache, and forgets it.
+    contents = [{"parts": [{"text": text(90_000, 0)}]}]
+    forgotten = {"model": f"models/{GEMINI}", "ttl": "43200s", "contents": contents}
+    sent.append((start + (HOURS - 2) * 3600, "/gemini/v1beta/cachedContents", forgotten))
     for name in range(SESSIONS):
-        at, late = start + (HOURS - 2) * 3600 * name / SESSIONS, name > SESSIONS * 0.65
-        fault = rng.choice(["clock", "clock", None] if late else ["tools", "pause", *[None] * 7])
+        # A release late in the day puts the time in the system prompt.
+        at, late = start + HOURS * 3600 * name / SESSIONS, name > SESSIONS * 0.85
+        fault = "clock" if late else rng.choice(["tools", "pause", *[None] * 7])
         for turn in range(1, rng.randint(5, 10)):
             at += rng.uniform(4000, 4400) if fault == "pause" and turn == 4 else rng.uniform(5, 60)
             stamp = (

@@ -11,6 +11,7 @@ MAX_BYTES = 24 * 2**20
 TRACE_BYTES = 1500  # beside its digests
 LOOK_BACK = 32  # segments from the end in which an earlier prompt's end is looked for
 SMALL_EDIT_TOKENS = 600
+TELLING_TOKENS = 64  # fewer may be alike in any two conversations
 
 
 class Trace(Struct, kw_only=True, eq=False):
@@ -30,6 +31,10 @@ class Overlap(Struct):
     tokens: int  # that they share, with small edits between them counted in
     whole: bool  # the ancestor's last segment is among them
 
+    @property
+    def extended(self) -> bool:
+        return self.whole and self.intact == self.reach
+
 
 class Ancestors:
     """Each request is filed under a few of its segments: its end, its first message, its head."""
@@ -37,7 +42,7 @@ class Ancestors:
     def __init__(self) -> None:
         self._traces: Recent[bytes, Trace] = Recent(MAX_BYTES)
 
-    def nearest(self, tenant: bytes, prompt: Prompt, seen_depth: int) -> Overlap | None:
+    def nearest(self, tenant: bytes, prompt: Prompt, seen_depth: int, aliases: list[bytes]) -> Overlap | None:
         """`seen_depth` is where the prompt's longest known prefix ends, if the caller knows."""
         likely = self._traces.get(_pair(tenant, prompt, seen_depth)) if seen_depth else None
         if likely and prompt.digests.startswith(likely.prompt.digests):
@@ -46,23 +51,33 @@ class Ancestors:
             _pair(tenant, prompt, depth)
             for depth in range(prompt.depth, max(0, prompt.depth - LOOK_BACK), -1)
         ]
-        best = None
-        for trace in dict.fromkeys(self._traces.get_all(ends + _landmarks(tenant, prompt))):
-            if trace and trace.prompt.format == prompt.format:
-                overlap = _overlap(trace, prompt)
-                if best is None or (overlap.tokens, overlap.intact) > (best.tokens, best.intact):
-                    best = overlap
-        return best
+        traces = dict.fromkeys(self._traces.get_all(ends + _landmarks(tenant, prompt) + aliases))
+        overlaps = [_overlap(each, prompt) for each in traces if each and each.prompt.format == prompt.format]
+        # A change that came before a prompt which this one extends was blamed on that prompt.
+        since = max((each.trace.seen.started_at for each in overlaps if each.extended), default=0)
+        return max(
+            (each for each in overlaps if each.reach == each.intact or each.trace.seen.started_at >= since),
+            key=lambda each: _nearness(each, prompt),
+            default=None,
+        )
 
-    def add(self, tenant: bytes, prompt: Prompt, trace: Trace, successor_of: Trace | None) -> None:
+    def add(
+        self, tenant: bytes, prompt: Prompt, trace: Trace, successor_of: Trace | None, aliases: list[bytes]
+    ) -> None:
         if successor_of and self._traces.get(successor_of.ends[0]) is successor_of:
             for anchor in successor_of.ends:
                 self._traces.pop(anchor)
         before_last = prompt.markable_at(prompt.depth - 1) or prompt.depth - 1
         trace.ends = (_pair(tenant, prompt, prompt.depth), _pair(tenant, prompt, before_last))
-        self._traces.put_all(_landmarks(tenant, prompt), trace)
+        self._traces.put_all(_landmarks(tenant, prompt) + aliases, trace)
         self._traces.put_all(trace.ends[1:], trace)
         self._traces.put(trace.ends[0], trace, TRACE_BYTES + len(prompt.digests))
+
+
+def _nearness(overlap: Overlap, prompt: Prompt) -> tuple[int, int, bool, float]:
+    old = overlap.trace.prompt
+    same_cache = old.model == prompt.model and old.settings == prompt.settings
+    return overlap.tokens, overlap.intact, same_cache, overlap.trace.seen.started_at
 
 
 def _pair(tenant: bytes, prompt: Prompt, depth: int) -> bytes:
@@ -74,32 +89,47 @@ def _landmarks(tenant: bytes, prompt: Prompt) -> list[bytes]:
     # The last segment of a Messages head holds only settings.
     head, digests = prompt.head - (prompt.format == "messages"), prompt.digests
     places = (prompt.opening, prompt.head, head - 1, head // 2, 0)
-    return [
+    marks = [
         digest + tenant for at in places if (digest := digests[at * DIGEST_BYTES : (at + 1) * DIGEST_BYTES])
     ]
+    # Its whole head, in its own cache: a side request or a near copy must not hide that.
+    own = hash((digests[: max(1, head) * DIGEST_BYTES], prompt.model, prompt.settings))
+    return [*marks, b"%d%s" % (own, tenant)]
 
 
 def _overlap(trace: Trace, prompt: Prompt) -> Overlap:
     old = memoryview(trace.prompt.digests).cast("Q")
     intact = shared_depth(trace.prompt.digests, prompt.digests)
-    base = prompt.tokens_at(intact)
+    base, head = prompt.tokens_at(intact), prompt.tokens_at(prompt.head)
     overlap = Overlap(trace, intact, intact, base, intact == len(old))
     if overlap.whole or intact == prompt.depth:
         return overlap
-    new, later, matched, shared_head = memoryview(prompt.digests).cast("Q"), set(old[intact:]), 0, base
+    new, later = memoryview(prompt.digests).cast("Q"), set(old[intact:])
+    in_head = in_history = 0  # tokens shared after the break
     for index in [index for index, digest in enumerate(new[intact:], intact) if digest in later]:
-        size = prompt.ends[index] - prompt.tokens_at(index)
-        matched += size
-        shared_head += size if index < prompt.head else 0
-        if size and 2 * matched >= prompt.ends[index] - base:
-            overlap.reach, overlap.tokens, overlap.whole = (
-                index + 1,
-                prompt.ends[index],
-                new[index] == old[-1],
-            )
-    head = prompt.tokens_at(prompt.head)
-    if overlap.reach < prompt.head and head - shared_head <= min(SMALL_EDIT_TOKENS, head / 4):
+        end = prompt.ends[index]
+        size, last = end - prompt.tokens_at(index), new[index] == old[-1]
+        if index < prompt.head:
+            in_head += size
+        else:
+            in_history += size
+        # A long head must not make up for a history that is another conversation's.
+        alike = 2 * (in_head + in_history) >= end - base and 2 * in_history >= end - max(base, head)
+        # The last turns of a conversation name it, even behind a summary.
+        resumed = (
+            last
+            and trace.prompt.opening < len(old)
+            and new[index - 1] == old[-2]
+            and in_history >= TELLING_TOKENS
+        )
+        if size and (alike or resumed):
+            overlap.reach, overlap.tokens, overlap.whole = index + 1, end, last
+    if overlap.reach < prompt.head and is_small_edit(head - base - in_head, head):
         overlap.reach, overlap.tokens = prompt.head, head
-    elif overlap.reach == intact and matched > SMALL_EDIT_TOKENS:  # a few turns kept behind a summary
-        overlap.reach, overlap.tokens = intact + 1, base + matched
+    elif overlap.reach == intact >= prompt.head and in_history > SMALL_EDIT_TOKENS:
+        overlap.reach, overlap.tokens = intact + 1, base + in_history
     return overlap
+
+
+def is_small_edit(tokens: int, whole: int) -> bool:
+    return tokens <= min(SMALL_EDIT_TOKENS, whole / 4)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from warmlane.core.attempt import Attempt
 from warmlane.core.miss import Sighting
+from warmlane.core.plan import Match
 from warmlane.core.settle import note_miss
 from warmlane.core.story import story_of
 from warmlane.explain.explainer import Explainer
@@ -39,6 +40,7 @@ class Explanations:
     def _explain(self, attempt: Attempt, flight: Flight, request: Request) -> None:
         outcome, target = flight.outcome, flight.candidate.target
         early = target.contract.readable == "first_byte" and outcome.ttft_s is not None
+        routed = target.last_resort or outcome.served_by is not None
         seen = Sighting(
             id=attempt.request_id,
             started_at=outcome.started_at,
@@ -48,6 +50,8 @@ class Explanations:
             rates=attempt.rates,
             usage=outcome.usage,
             lifetime_s=target.contract.lifetime_s,
+            own_rates=attempt.upstream != target.name or bool(target.host) or not routed,
+            moved=_why_moved(attempt.reason, flight.plan.match),
         )
         miss = self._explainer.explain(
             request,
@@ -62,3 +66,9 @@ class Explanations:
         # With stored history, or a rented object, we cannot see all that could have been read.
         if miss and not ((flight.prompt.partial or flight.rented) and outcome.usage.read_tokens):
             note_miss(attempt, miss)
+
+
+def _why_moved(reason: str, match: Match) -> str | None:
+    if not match.continues and reason not in ("failover", "pinned", "only", "retry"):
+        return "spread"
+    return reason if reason in ("failover", "spilled", "cheapest", "fastest", "trial") else None

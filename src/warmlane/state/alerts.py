@@ -17,6 +17,7 @@ MIN_REQUESTS = 8
 USUAL_MEMORY = 200
 DROP = 0.3
 LOW_HITS = 0.3
+MIN_EVIDENCE = 2.5  # three requests, a little faded: routing leaves a bad host after so few
 STALE_S = 3600  # an alert about traffic ends when the traffic has
 
 AlertKind = Literal["hit_rate_drop", "explicit_cache_unused", "host_not_delivering", "idle_rental"]
@@ -62,7 +63,7 @@ class Watch:
         for (upstream, model), record in records:
             advertised, delivery = record.advertised or 0, record.delivery
             if (
-                delivery.weight >= 3
+                delivery.weight > MIN_EVIDENCE
                 and delivery.discount(advertised) < advertised / 2
                 and now - delivery.at < 24 * STALE_S
             ):
