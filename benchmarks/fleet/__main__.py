@@ -37,7 +37,7 @@ def make_parser():
     add("--policies", nargs="+", choices=policies.NAMES, help="default: all, but program only in overload")
     add("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="N", help="default: 1 2 3")
-    add("--warmup", type=seconds, metavar="S", help="wall seconds (default: 15, and 30 if unsaturated)")
+    add("--warmup", type=seconds, metavar="S", help="wall seconds (default: by setting)")
     add("--measure", type=seconds, metavar="S", help="wall seconds (default: 45, and 30 if unsaturated)")
     add(
         "--deadline",

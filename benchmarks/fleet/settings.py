@@ -21,7 +21,7 @@ class Setting:
 
 SETTINGS = {
     "overload-small": Setting("0.6M", 38, overloaded=True),
-    "overload-large": Setting("2.4M", 120, overloaded=True),
+    "overload-large": Setting("2.4M", 120, overloaded=True, warmup_s=35),
     # All users join cold, and the waits of that burst would swamp the short ones that follow.
     "unsaturated": Setting("2.4M", 45, overloaded=False, warmup_s=30, measure_s=30),
 }

@@ -10,7 +10,6 @@ import typer
 from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, print_json
 
 if TYPE_CHECKING:
-    from warmlane.core.attempt import Attempt
     from warmlane.launch import Launch
     from warmlane.ledger import Ledger, Report
 
@@ -70,16 +69,10 @@ async def _through_gateway(launch: "Launch", own_rows: "Ledger") -> tuple[int, s
     from warmlane.launch.process import run_client
 
     async with running(launch.config) as gateway:
-        shared = gateway.services.ledger
-        append = shared.append
-
-        def append_to_both(attempt: "Attempt") -> None:
-            append(attempt)
-            own_rows.append(attempt)
-
         # Other gateways may write to the same ledger, and a row does not say whose it is.
-        shared.append = append_to_both  # type: ignore[method-assign]
-        return await run_client(launch.command(gateway.url), launch.env(gateway.url)), shared.location
+        gateway.services.on_record = own_rows.append
+        status = await run_client(launch.command(gateway.url), launch.env(gateway.url))
+        return status, gateway.services.ledger.location
 
 
 def _print(result: "Report", notes: list[str], status: int, as_json: bool) -> None:

@@ -31,6 +31,7 @@ class Lease(Struct, kw_only=True, eq=False):
     last_used_at: float
     ended_at: float | None = None
     uses: int = 0
+    booked_hours: int = 0  # of its rent, which are in the ledger
 
     @property
     def format(self) -> Format:

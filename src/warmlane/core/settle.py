@@ -1,5 +1,7 @@
 """From an outcome to a row of the ledger."""
 
+from math import ceil
+
 from warmlane.core.attempt import Attempt, Kind
 from warmlane.core.contract import Format
 from warmlane.core.lease import Lease
@@ -58,20 +60,24 @@ def own_row(
     return attempt
 
 
-def lease_rows(lease: Lease) -> list[Attempt]:
-    """What an ended lease cost: its rent and, if we made it, its creation."""
+def lease_rows(lease: Lease, until: float) -> list[Attempt]:
+    """What a lease has cost since it was last booked: rent by the hour, and creation if it is ours."""
     labels: Labels = (lease.tenant, lease.format, lease.model, lease.provider, lease.upstream)
-    ended_at, ours = lease.ended_at or lease.expires_at, lease.owner == "warmlane"
-    stay = Outcome(started_at=lease.created_at, result="ok", duration_s=max(0, ended_at - lease.created_at))
-    rent = own_row(lease.id, 2, "rent", labels, stay, None)
-    rent.computed_nano_usd = to_nano(lease.rent_usd(ended_at))
-    if not ours:
-        rent.unaided_nano_usd = rent.computed_nano_usd
-        return [rent]
-    made = Outcome(started_at=lease.created_at, result="ok", usage=Usage(lease.tokens, 0, lease.tokens, 0))
-    creation = own_row(lease.id, 1, "cache_object", labels, made, None)
-    creation.computed_nano_usd = to_nano(lease.creation_usd)
-    return [creation, rent]
+    rows, ours = [], lease.owner == "warmlane"
+    if ours and not lease.booked_hours:
+        made = Outcome(
+            started_at=lease.created_at, result="ok", usage=Usage(lease.tokens, 0, lease.tokens, 0)
+        )
+        rows.append(creation := own_row(lease.id, 1, "cache_object", labels, made, None))
+        creation.computed_nano_usd = to_nano(lease.creation_usd)
+    for hour in range(lease.booked_hours, max(1, ceil(round((until - lease.created_at) / 3600, 6)))):
+        start = lease.created_at + 3600 * hour
+        stay = Outcome(started_at=start, result="ok", duration_s=max(0, min(3600, until - start)))
+        rows.append(rent := own_row(lease.id, 2 + hour, "rent", labels, stay, None))
+        rent.computed_nano_usd = to_nano(lease.usd_per_hour and lease.usd_per_hour * stay.duration_s / 3600)
+        if not ours:
+            rent.unaided_nano_usd = rent.computed_nano_usd
+    return rows
 
 
 def note_miss(attempt: Attempt, miss: Miss) -> None:

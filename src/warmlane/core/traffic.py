@@ -10,6 +10,7 @@ MAX_LOOK_AHEAD = 20
 HOPED_WARM_SHARE = 0.85
 PRIOR_REQUESTS = 3
 USUAL_OUTPUT_TOKENS = 300
+MAX_SCALE = 5  # no tokenizer makes as many tokens of four bytes
 
 
 class Mean(Struct, gc=False):
@@ -67,7 +68,8 @@ class Traffic(Struct):
         self.continuing.add(continues)
         if continues:
             self.added.add(prompt.tokens - seen_tokens, prompt.tokens)
-        if usage.input_tokens and not prompt.partial:
+        # Media and stored history are out of our sight, and say nothing about text.
+        if usage.input_tokens and usage.input_tokens < MAX_SCALE * prompt.tokens and not prompt.partial:
             self.tokens.add(usage.input_tokens, prompt.tokens)
         if usage.output_tokens is not None:
             self.outputs.setdefault(_size_class(prompt), Mean()).add(usage.output_tokens)

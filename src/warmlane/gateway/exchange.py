@@ -1,6 +1,9 @@
 """One call to an upstream, and the passing of its reply to the client."""
 
+import asyncio
+import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from aiohttp import BytesPayload, ClientResponse, web
 from aiohttp.abc import AbstractStreamWriter
@@ -18,6 +21,9 @@ from warmlane.wire.reply import Reader
 
 MAX_ERROR_BYTES = 2**20
 LARGE_BYTES = 64 * 1024
+PADDING_S = 15
+
+_is_padding = re.compile(rb"(?:\s|:[^\n]*+){0,1000}+").fullmatch
 
 
 class _Uncopied(BytesPayload):
@@ -56,6 +62,8 @@ class Exchange:
             self._first = await reply.content.readany()
             while reply.status >= 400 and not reply.content.at_eof() and len(self._first) < MAX_ERROR_BYTES:
                 self._first += await reply.content.readany()
+            if self.upstream.host:
+                await self._pass_padding(reply)
         except NETWORK_ERRORS as error:
             self.close()
             self.reply, outcome.result, outcome.error = None, "failed", cause_of(error)
@@ -65,6 +73,13 @@ class Exchange:
         if reply.status >= 400:
             outcome.error_status = reply.status
             outcome.retry_after_s = retry_after_s(reply.headers, call.services.clock())
+
+    async def _pass_padding(self, reply: ClientResponse) -> None:
+        """A router answers 200 and pads before its host has answered, and our pin has ended its fallback."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PADDING_S):
+                while _is_padding(self._first) and not reply.content.at_eof():
+                    self._first += await reply.content.readany()
 
     @property
     def streams_events(self) -> bool:
@@ -116,7 +131,10 @@ class Exchange:
 
     def close(self) -> None:
         """Hangs up on an upstream that is still working."""
+        complete = self.outcome.result == "abandoned" and self.reader and self.reader.has_ended()
         self._finish()
+        if complete:  # some clients hang up on the last event
+            self._end()
         if self.reply:
             self.reply.close()
 

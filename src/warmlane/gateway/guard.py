@@ -59,7 +59,9 @@ class Guard:
                 403, "foreign_host", f"Add `{host[:100]}` to server.allowed_hosts to use that name."
             )
         if origin is None:
-            opened = request.headers.get("Sec-Fetch-Dest") == "document" and request.path == "/dashboard"
+            opened = request.headers.get("Sec-Fetch-Dest") == "document" and request.path.split("/")[1:2] == [
+                "dashboard"
+            ]
             if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not opened:
                 raise Refusal(403, "foreign_origin", "Requests from other web pages are refused.")
         elif origin.partition("://")[2] != host and not _matches(origin, self._server.allowed_origins):

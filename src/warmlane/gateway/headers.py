@@ -1,8 +1,9 @@
 """Headers pass through, but for those of one connection and for credentials."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
-from aiohttp import web
+from aiohttp import BasicAuth, web
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
 from warmlane.core.contract import Format
@@ -24,6 +25,9 @@ _NOT_FOR_UPSTREAMS = (GATEWAY_KEY, *map(istr, ("Host", "Content-Length", "Expect
 def credentials_of(request: web.BaseRequest) -> list[str]:
     headers = request.headers
     keys = [key.rpartition(" ")[2] for name in KEY_HEADERS if name in headers for key in headers.getall(name)]
+    if headers.get("Authorization", "")[:6].lower() == "basic ":  # as a browser sends the admin key
+        with suppress(ValueError):
+            keys.append(BasicAuth.decode(headers["Authorization"], encoding="utf-8").password)
     if "?" in request.raw_path:
         keys += [key for name in KEY_PARAMETERS for key in request.query.getall(name, ())]
     return keys

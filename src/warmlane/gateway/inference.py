@@ -12,6 +12,7 @@ from warmlane.gateway import bodies, headers
 from warmlane.gateway.attempt import LiveAttempt
 from warmlane.gateway.call import Call
 from warmlane.gateway.editing import repaired
+from warmlane.gateway.faults import log_fault
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.routes import MAX_MODEL_NAME
 from warmlane.state.flight import Caller
@@ -61,7 +62,7 @@ async def _pool(call: Call, request: Request) -> Pool:
     services, prompt = call.services, request.prompt
     if len(prompt.model) > MAX_MODEL_NAME:
         raise Refusal(400, "invalid_model", f"The model's name is over {MAX_MODEL_NAME} characters long.")
-    call.choose_route(prompt.model)
+    call.choose_route(prompt.model.rpartition("models/")[2] if call.creates_cache else prompt.model)
     keys = headers.credentials_of(call.http) if call.sends_credentials else []
     wishes = wishes_of(request.document, prompt.model) if call.route.has_router and call.takes_edits else None
     if wishes:
@@ -80,7 +81,12 @@ async def _plan(call: Call, prompt: Prompt, pool: Pool) -> Plan:
         owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
     now = services.clock()
     allowance = services.allowance(now) if call.takes_edits else None
-    return services.dispatcher.plan(prompt, pool, call.caller, now, allowance, owner)
+    try:
+        return services.dispatcher.plan(prompt, pool, call.caller, now, allowance, owner)
+    except Exception as error:  # a fault of ours must not fail the request, so it goes as if it were empty
+        log_fault(call.id, error)
+        blank = Prompt(format=prompt.format, model=prompt.model, refs=prompt.refs)
+        return services.dispatcher.plan(blank, pool, call.caller, now, None, owner)
 
 
 def _close_failures(attempts: list[LiveAttempt]) -> None:

@@ -1,7 +1,6 @@
 """Serves the dashboard, to those who may see it."""
 
 import asyncio
-import base64
 from importlib import import_module
 
 from aiohttp import web
@@ -16,7 +15,7 @@ CHALLENGE = {"WWW-Authenticate": 'Basic realm="Warmlane: the password is the adm
 
 async def dashboard(services: Services, http: web.BaseRequest) -> web.Response:
     try:
-        services.guard.check_admin(_with_password_as_key(http))
+        services.guard.check_admin(http)
     except Refusal as refusal:
         if refusal.status != 401 or "text/html" not in http.headers.get("Accept", ""):
             raise
@@ -42,17 +41,6 @@ async def dashboard(services: Services, http: web.BaseRequest) -> web.Response:
         status, html = 503, notice("The ledger cannot be read", str(error))
     headers = HEADERS | {"Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'"}
     return web.Response(status=status, text=html, content_type="text/html", headers=headers)
-
-
-def _with_password_as_key(http: web.BaseRequest) -> web.BaseRequest:
-    scheme, _, encoded = http.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "basic":
-        return http
-    try:
-        password = base64.b64decode(encoded).decode().partition(":")[2]
-    except ValueError:
-        return http
-    return http.clone(headers={"Authorization": f"Bearer {password}"})
 
 
 def _ask_for_password(http: web.BaseRequest) -> web.Response:

@@ -8,6 +8,7 @@ from warmlane.gateway.refusal import Refusal
 from warmlane.ledger import Ledger
 
 REFRESH_S = 86_400  # the ledger forgets pins that go unused
+ENOUGH = 8  # objects, to tell where a conversation lives
 
 
 class Pins:
@@ -17,6 +18,7 @@ class Pins:
 
     async def owner(self, keys: Sequence[int], tenant: str | None, now: float) -> str | None:
         """The account that holds the first of these objects that we know."""
+        keys = keys if tenant else keys[:ENOUGH]  # a tenant must own every one
         pins = [self._known.get(key) for key in keys]
         if not (all(pins) if tenant else any(pins)):
             stored = await asyncio.to_thread(self._ledger.find_pins, keys)

@@ -1,5 +1,7 @@
 """Everything that is not inference goes to one upstream, as it came."""
 
+import re
+
 import aiohttp
 from aiohttp import web
 from msgspec.json import encode
@@ -18,23 +20,32 @@ from warmlane.wire.reply import ObjectReader
 
 BUFFERED_BYTES = 2**20
 NEVER_ARRIVED = ("unreachable", "tls", "proxy")
+MODEL_FORMS = ("/audio/transcriptions", "/audio/translations", "/images/edits", "/images/variations")
+
+_MODEL_FIELD = re.compile(rb'; name="model"\r\n(?:[^\r]+\r\n){0,4}\r\n([^\r]{1,1024})\r\n').search
 
 
 async def relay(call: Call) -> web.StreamResponse:
     http, services = call.http, call.services
     # An upload may be far larger than any prompt, and nothing in it concerns us.
     uploads = http.content_type != "application/json" and (http.content_length or 0) > BUFFERED_BYTES
+    picks_model = http.content_type == "multipart/form-data" and call.path.endswith(MODEL_FORMS)
+    uploads &= not (picks_model and services.routes.by_model)
     body = b"" if uploads else await bodies.receive(http)
     document = await _document(http, body)
     if uploads:
         await bodies.welcome(http)
-    for upstream in await candidates(call, document):
+    field = _MODEL_FIELD(body) if picks_model else None
+    upstreams = await candidates(call, document, field and field[1].decode(errors="replace"))
+    for upstream in upstreams:
         headers, sent = call.headers_for(upstream), body
         if uploads:
             headers["Content-Length"] = http.headers["Content-Length"]
         elif document and "model" in document.fields and (model := call.route.models[upstream]):
             sent = spliced(document.body, document.put({"model": encode(model)}))
             headers.popall("Content-Encoding", None)
+        elif field and (model := call.route.models[upstream]):
+            sent = spliced(body, [(*field.span(1), model.encode())])
         exchange = Exchange(call, upstream, Outcome(started_at=services.clock()))
         made: list[int] = []
         load = services.dispatcher.loads[upstream.name]
@@ -44,6 +55,8 @@ async def relay(call: Call) -> web.StreamResponse:
             if exchange.outcome.error in NEVER_ARRIVED:
                 services.dispatcher.health.unreachable(upstream.name, services.clock())
                 continue
+            if exchange.outcome.status == 404 and http.method == "GET" and upstream is not upstreams[-1]:
+                continue  # another may hold what it names
             creates = call.tracks_objects and http.method == "POST"
             if exchange.outcome.status not in (200, 201) or not (creates or api_of(call.path)):
                 return await exchange.deliver()
@@ -52,18 +65,20 @@ async def relay(call: Call) -> web.StreamResponse:
             services.client_rentals.called(http.method, call.path, upstream, call.tenant, reader.whole)
             return response
         finally:
-            load.in_flight -= 1
+            load.finish(0)
             exchange.close()
             services.pins.add(made, upstream.account, call.tenant, services.clock())
     return await exchange.deliver()
 
 
-async def candidates(call: Call, document: Document | None) -> list[Upstream]:
+async def candidates(call: Call, document: Document | None, in_form: str | None = None) -> list[Upstream]:
     """The owner of what the request names; else the first that is up, so that uploads end up together."""
     services, now = call.services, call.services.clock()
     if call.tenant is not None:
         services.guard.check_relay(call.http.method, call.path)
-    named = model_in(call.path) or (document and document.get("model")) or call.http.query.get("model")
+    named = (
+        in_form or model_in(call.path) or (document and document.get("model")) or call.http.query.get("model")
+    )
     model = named if isinstance(named, str) else None
     call.choose_route(model)
     targets = call.route.pool((model or "")[:200], call.format, call.allowed).targets

@@ -96,9 +96,7 @@ def _eligible(upstreams: tuple[Upstream, ...], model: str, wishes: Wishes) -> li
         if (host := upstream.host)
         and (not wishes.only or _is_named(host, wishes.only))
         and not _is_named(host, wishes.ignore)
-        and not (
-            wishes.needs_tools and host.supported_parameters and "tools" not in host.supported_parameters
-        )
+        and (not host.supported_parameters or wishes.needs.issubset(host.supported_parameters))
     }
     best = max((BITS.get(host.quantization or "", 0) for host in hosts.values()), default=0)
 

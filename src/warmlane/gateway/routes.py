@@ -17,6 +17,7 @@ from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
 
 MAX_MODEL_NAME = 1024
+KEY_PREFIXES = {"openai": "sk-", "anthropic": "sk-ant-"}
 
 
 class Route:
@@ -44,7 +45,7 @@ class Route:
         targets = tuple(
             Target(
                 name=upstream.name,
-                model=(own_name := self.models[upstream] or model),
+                model=(own_name := _renamed(model, self.models[upstream], format)),
                 account=upstream.account,
                 self_hosted=upstream.provider.self_hosted,
                 contract=upstream.provider.contract(own_name, format),
@@ -79,6 +80,13 @@ class Routes:
             if (provider := catalog.provider(name)).url
         }
         self._providers = set(catalog.names())
+        # Azure and DeepSeek, among others, have paths of their own that start with /openai or /anthropic.
+        self._claimed = {
+            path.split("/")[1]
+            for each in self.upstreams
+            for path in (each.base_path, *(each.provider.endpoint(f).api_path for f in each.provider.formats))
+            if path
+        } & KEY_PREFIXES.keys()
         for name, tenant in config.tenants.items():
             for group in tenant.upstreams or ():
                 if group not in groups and group[1:] not in self.by_provider:
@@ -88,6 +96,8 @@ class Routes:
         """The provider that a path starts with, if any, and the path that is meant for the upstream."""
         name, slash, rest = path[1:].partition("/")
         if name not in self._providers or (name == "openai" and _is_for_lookalike(rest, headers)):
+            return None, path
+        if name in self._claimed and not _has_key_of(name, headers):
             return None, path
         if name not in self.by_provider:
             advice = f"Start the gateway with --upstream {name}=URL and leave /{name} out of the path."
@@ -126,6 +136,17 @@ def _model_route(name: str, config: ModelConfig, groups: dict[str, list[Upstream
         models |= dict.fromkeys(groups[target.upstream], target.model)
     spill_after_s = usual.spill_after_s if config.spill_after_s is None else config.spill_after_s
     return Route(models, replace(usual, prefer=config.prefer or usual.prefer, spill_after_s=spill_after_s))
+
+
+def _renamed(model: str, own_name: str | None, format: Format) -> str:
+    """The body that creates a Gemini cache names its model by a path."""
+    folder, found, _ = model.rpartition("models/")
+    return folder + found + own_name if own_name and format == "gemini" else own_name or model
+
+
+def _has_key_of(provider: str, headers: Mapping[str, str]) -> bool:
+    key = headers.get("x-api-key") or headers.get("Authorization", "").removeprefix("Bearer ")
+    return key.startswith(KEY_PREFIXES[provider])
 
 
 def _is_for_lookalike(rest: str, headers: Mapping[str, str]) -> bool:

@@ -39,8 +39,6 @@ from warmlane.wire.repairs import Repairs
 
 log = logging.getLogger("warmlane")
 
-SNAPSHOT = "dispatcher"
-
 
 class Services:
     def __init__(
@@ -55,7 +53,10 @@ class Services:
         self.config, self.guard, self.routes = config, guard, routes
         self.ledger, self.session, self.clock = ledger, session, clock
         self.secret = ledger.secret()
-        self.dispatcher = dispatcher = _restored(ledger)
+        # `run` shares the ledger with a standing gateway, and must not replace what that has learnt.
+        self._snapshot = "dispatcher" if config.server.port else "passing dispatcher"
+        self.dispatcher = dispatcher = _restored(ledger, self._snapshot)
+        self.on_record: Callable[[Attempt], None] | None = None
         self.waiting = Waiting(Fleet(dispatcher), clock)
         self.engines = Engines(dispatcher, session, clock)
         self.alerts, self._watch = Alerts(session, _webhook_url(config)), Watch()
@@ -103,6 +104,10 @@ class Services:
         self.ledger.append(attempt)
         self.metrics.observe(attempt)
         self._watch.observe(attempt)
+        if attempt.kind == "ping":
+            self.dispatcher.changes += 1  # the day's budget is in the snapshot
+        if self.on_record:
+            self.on_record(attempt)
 
     async def raise_alerts(self) -> None:
         now, records = self.clock(), self.dispatcher.learnt.records.items()
@@ -124,7 +129,7 @@ class Services:
         if not self.dispatcher.changes:
             return 0
         self.dispatcher.changes = 0
-        self.ledger.save(SNAPSHOT, snapshot := self.dispatcher.snapshot())
+        self.ledger.save(self._snapshot, snapshot := self.dispatcher.snapshot())
         return len(snapshot)
 
     async def close(self) -> None:
@@ -147,9 +152,9 @@ def _webhook_url(config: Config) -> str | None:
     return url
 
 
-def _restored(ledger: Ledger) -> Dispatcher:
+def _restored(ledger: Ledger, name: str) -> Dispatcher:
     try:
-        return Dispatcher(ledger.load(SNAPSHOT), load_seeds(ledger), time.time())
+        return Dispatcher(ledger.load(name), load_seeds(ledger), time.time())
     except msgspec.DecodeError:
         log.warning("the saved routing state cannot be read, so routing starts cold")
         return Dispatcher(now=time.time())

@@ -19,13 +19,31 @@ async def relay_socket(call: Call) -> web.StreamResponse:
     if call.path.endswith("/responses"):
         # Codex takes a 426 as the sign to use HTTP, where each turn can be routed and counted.
         raise Refusal(426, "websocket_not_supported", "Send Responses requests with POST.")
+    # aiohttp's handshake follows redirects, and would take the key along.
+    async with aiohttp.ClientSession(
+        connector=call.services.session.connector, connector_owner=False, middlewares=(_no_redirect,)
+    ) as session:
+        return await _relay(call, session)
+
+
+async def _no_redirect(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    reply = await send(request)
+    if 300 <= reply.status < 400:
+        reply.close()
+        raise Refusal(502, "upstream_refused", "The upstream redirected the WebSocket.")
+    return reply
+
+
+async def _relay(call: Call, session: aiohttp.ClientSession) -> web.StreamResponse:
     upstream = (await candidates(call, None))[0]
     sent = call.headers_for(upstream)
     protocols = [name.strip() for name in sent.pop("Sec-WebSocket-Protocol", "").split(",") if name.strip()]
     for name in ("Key", "Version", "Extensions"):
         sent.popall(f"Sec-WebSocket-{name}", None)
     try:
-        far = await call.services.session.ws_connect(
+        far = await session.ws_connect(
             call.url_at(upstream),
             headers=sent,
             protocols=protocols,

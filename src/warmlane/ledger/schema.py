@@ -13,6 +13,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 
@@ -82,6 +83,7 @@ attempts = Table(
     Column("story", Text),
     UniqueConstraint("request_id", "number", name="attempts_request"),
     Index("attempts_started_at", "started_at"),
+    Index("attempts_cause", "cause", "started_at", sqlite_where=text("cause IS NOT NULL")),
 )
 
 # The key, then one column for each of rollups.MEASURES. A sum is null until a value is known.
@@ -173,6 +175,7 @@ leases = Table(
     Column("last_used_at", Seconds, nullable=False),
     Column("ended_at", Seconds),
     Column("uses", Count, nullable=False),
+    Column("booked_hours", Count, nullable=False),
 )
 
 snapshots = Table(

@@ -205,7 +205,6 @@ class Dispatcher:
         """The prompt is in the host's cache now. A router may have chosen another host."""
         if not flight.candidate.target.self_hosted:
             self._record(flight, served_by, flight.outcome.started_at)
-        self.health.succeeded(flight.candidate.target, flight.caller.credential)
 
     def _record(self, flight: Flight, served_by: Target | None, at: float) -> None:
         plan, candidate = flight.plan, flight.candidate
@@ -239,6 +238,8 @@ class Dispatcher:
             self.replicas.finish(flight, now)
         if outcome.usage.write_tokens:
             entries.assume_lifetime(outcome.usage, target.contract, flight.candidate.read, flight.left)
+        if outcome.result == "ok":
+            self.health.succeeded(target, flight.caller.credential)
         if outcome.result == "ok" and not target.last_resort and not flight.rented:
             self.learnt.observe(
                 flight.plan,
@@ -249,7 +250,7 @@ class Dispatcher:
                 now=now,
             )
             self.changes += 1
-        elif outcome.result in ("error", "failed"):
+        elif outcome.result in ("error", "failed", "cut"):
             load.leave(outcome.started_at, now)
             stateful = bool(flight.prompt.refs) or flight.rented
             self.health.failed(target, flight.caller.credential, outcome, now, stateful=stateful)

@@ -25,7 +25,6 @@ CACHE_OPTIONS = (
     *("cache_control", "cacheControl", "cache_prompt", "thinking"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 )
-MAX_REFS = 8
 
 _FIELDS_OF = attrgetter("digests", "sizes", "kinds", "marks", "refs")
 
@@ -166,7 +165,7 @@ def _assemble(name: Format, model: str, pieces: list[Piece]) -> Prompt:
         marked = compress(zip(accumulate(map(len, kinds), initial=0), marks, strict=False), marks)
         prompt.marks = tuple([Mark(start + mark.depth, mark.ttl) for start, some in marked for mark in some])
     if any(refs):
-        prompt.refs = tuple(chain.from_iterable(refs))[: -MAX_REFS - 1 : -1]
+        prompt.refs = tuple(chain.from_iterable(refs))[::-1]
     return prompt
 
 

@@ -36,12 +36,13 @@ def block_splices(request: Request, marking: Marking) -> list[Splice]:
         splices += _lengthened(request, marking.lengthened)
     for mark in marking.added:
         if marking.markers.dialect == "breakpoint":
-            member = b'"prompt_cache_breakpoint":{"mode":"explicit"}'
+            name, value = "prompt_cache_breakpoint", b'{"mode":"explicit"}'
         else:
-            member = b'"cache_control":' + encode(
-                {"type": "ephemeral"} | ({"ttl": mark.ttl} if mark.ttl else {})
+            name, value = (
+                "cache_control",
+                encode({"type": "ephemeral"} | ({"ttl": mark.ttl} if mark.ttl else {})),
             )
-        splices += _marked(request, mark.depth, member)
+        splices += _marked(request, mark.depth, name, value)
     return splices
 
 
@@ -56,7 +57,8 @@ def _lengthened(request: Request, ttl: str) -> list[Splice]:
     return [(place, place, b'"ttl":%s,' % encode(ttl)) for place in places]
 
 
-def _marked(request: Request, depth: int, member: bytes) -> Iterator[Splice]:
+def _marked(request: Request, depth: int, name: str, value: bytes) -> Iterator[Splice]:
+    member = b'"%s":%s' % (name.encode(), value)
     pieces, start = request.pieces, request.prompt.depth
     index = len(pieces)
     while start >= depth:
@@ -78,10 +80,12 @@ def _marked(request: Request, depth: int, member: bytes) -> Iterator[Splice]:
         yield begin, begin, text_block
         yield end, end, b",%s}]" % member
         return
-    if depth - start == len(kinds):  # the last block
-        end = body.rindex(b"}", begin, end) + 1
-    else:
-        blocks = Document(b'{"":%s}' % body[begin:end])
-        items = blocks.items("") or []
-        end = begin - len(b'{"":') + blocks.item_starts("", items)[block] + len(items[block])
-    yield end - 1, end - 1, b"," + member
+    if depth - start == len(kinds) and body.find(name.encode(), begin, end) < 0:  # the last block
+        end = body.rindex(b"}", begin, end)
+        yield end, end, b"," + member
+        return
+    blocks = Document(b'{"":%s}' % body[begin:end])
+    items = blocks.items("") or []
+    begin += blocks.item_starts("", items)[block] - len(b'{"":')
+    for first, last, text in Document(bytes(items[block])).put({name: value}):  # it may hold a null
+        yield begin + first, begin + last, text

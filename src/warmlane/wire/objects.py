@@ -1,6 +1,7 @@
 """Keys for state that lives on one upstream: ids, names, signatures and encrypted content."""
 
 import re
+from base64 import b64encode
 from hashlib import blake2b
 
 import msgspec
@@ -10,8 +11,11 @@ _ONE_ALPHABET = str.maketrans("-_", "+/", "=")
 _VALUE = rb'"\s*:\s*("(?:[^"\\]++|\\.)++")'
 _SEALED = re.compile(rb'"(?:signature|encrypted_content|thoughtSignature|thought_signature|data)' + _VALUE)
 _NAMED = re.compile(rb'"(?:\w*file_id|previous_response_id|encrypted_content|cachedContent)' + _VALUE)
-# vLLM fills `signature` with a random id that it never checks.
-_PLACEHOLDER = re.compile(r"[0-9a-f]{32}").fullmatch
+# vLLM fills `signature` with a random id that it never checks, and Gemini accepts two dummies.
+_DUMMIES = (b"skip_thought_signature_validator", b"context_engineering_is_the_way_to_go")
+_PLACEHOLDER = re.compile(
+    b"|".join([b"[0-9a-f]{32}", *_DUMMIES, *map(b64encode, _DUMMIES)]).decode()
+).fullmatch
 
 
 def id_key(name: str) -> int:

@@ -17,6 +17,7 @@ Role = Literal["system", "user", "tool", "model"]
 BYTES_PER_TOKEN = 4
 CHUNK_BYTES = 1024
 MEDIA_TOKENS = 1000  # about an image; longer media is guessed from its size
+DOCUMENT_TOKENS = 5000  # of unknown length, and taken to be worth caching
 MEDIA_BYTES_PER_TOKEN = 1000
 MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 ATTRIBUTION = "x-anthropic-billing-header:"
@@ -24,7 +25,7 @@ ATTRIBUTION = "x-anthropic-billing-header:"
 UNKNOWN_TTL = "unknown"
 
 _MARKERS = re.compile(
-    rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*(?:null|\{\s*"(?:type"\s*:\s*"ephemeral|ttl|mode))'
+    rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{\s*"(?:type"\s*:\s*"ephemeral|ttl|mode)'
 ).findall
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -74,7 +75,8 @@ class Cutter(Struct, gc=False):
 
     def media(self, block: dict[str, Any], kind: int = BLOCK) -> None:
         data = canonical(block)
-        self.add(data, kind, max(MEDIA_TOKENS, len(data) // MEDIA_BYTES_PER_TOKEN))
+        least = DOCUMENT_TOKENS if block.get("type") in ("document", "file", "input_file") else MEDIA_TOKENS
+        self.add(data, kind, max(least, len(data) // MEDIA_BYTES_PER_TOKEN))
 
     def add(self, data: bytes | Raw, kind: int, tokens: int | None = None) -> None:
         self.digests.append(xxh3_64_digest(data, self.seed))

@@ -18,11 +18,15 @@ MAX_HELD_BYTES = 64 * 2**20
 EVENT_ENDS = (b"\n\n", b"\r\n\r\n")
 
 _EVENTS = re.compile(rb"(?:(?<=\n\n)|(?<=\n\r\n))").split
+_LAST_EVENT = re.compile(
+    rb'\[DONE\]\s*$|"message_stop"|"response\.(?:completed|incomplete)"|"finishReason"'
+).search
 _decode = msgspec.json.Decoder().decode
 
 
 class Reader(ABC):
     started = True  # output has begun
+    _newest = b""  # of a stream's events
 
     def __init__(self) -> None:
         self._held = bytearray()
@@ -33,6 +37,9 @@ class Reader(ABC):
         if len(self._held) < MAX_HELD_BYTES:
             self._held += chunk
         return chunk
+
+    def has_ended(self) -> bool:
+        return bool(_LAST_EVENT(self._newest))
 
     @abstractmethod
     def finish(self) -> bytes:
@@ -108,7 +115,9 @@ class StreamReader(WholeReader):
         self._is_notable, self._repeated, self._latest = wire.notable.search, wire.repeated, b""
 
     def feed(self, chunk: bytes) -> bytes:
-        events = self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
+        self._newest = events = (
+            self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
+        )
         if not self.started and self.wire.token.search(events):
             self.started = True
         if self._is_notable(events):

@@ -20,7 +20,7 @@ class Wishes(Struct, frozen=True):
     only: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     quantizations: tuple[str, ...] = ()
-    needs_tools: bool = False
+    needs: frozenset[str] = frozenset()  # parameters that a host without them would ignore
     policies: bytes = b""  # those that only the router can check, such as zero data retention
 
 
@@ -40,8 +40,22 @@ def wishes_of(document: Document, model: str) -> Wishes | None:
         tuple(str(x).lower() for x in as_list(provider.get(name))) for name in lists
     )
     policies = {name: value for name, value in provider.items() if name not in lists}
-    needs_tools = len(document.fields.get("tools", b"")) > len(b"null")
-    return Wishes(only, ignore, quantizations, needs_tools, encode(policies) if policies else b"")
+    return Wishes(only, ignore, quantizations, _needs(document), encode(policies) if policies else b"")
+
+
+def _needs(document: Document) -> frozenset[str]:
+    options = [document.get(name) for name in ("text", "output_config")]
+    formats = [
+        document.get("response_format"),
+        *(each.get("format") for each in options if isinstance(each, dict)),
+    ]
+    kinds = [each.get("type") for each in formats if isinstance(each, dict)]
+    needs = {
+        "tools": len(document.fields.get("tools", b"")) > len(b"null"),
+        "response_format": "json_object" in kinds or "json_schema" in kinds,
+        "structured_outputs": "json_schema" in kinds,
+    }
+    return frozenset(name for name, needed in needs.items() if needed)
 
 
 def pinning(document: Document, tag: str) -> Mapping[str, bytes]:

@@ -7,6 +7,7 @@ import msgspec
 from warmlane.core.errors import InputError
 from warmlane.wire.document import Document, with_members
 from warmlane.wire.format import Request
+from warmlane.wire.pieces import as_list
 from warmlane.wire.reply import EVENT_ENDS, StreamReader, data_of, split_events
 
 # With `include_usage`, OpenAI adds a null to every chunk.
@@ -34,7 +35,9 @@ class UsageHidingReader(StreamReader):
     _finishing = b""  # held until the next event shows whether it was the last
 
     def feed(self, chunk: bytes) -> bytes:
-        events = self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
+        self._newest = events = (
+            self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
+        )
         if not self.started and self.wire.token.search(events):
             self.started = True
         # The commonest spelling first, since it is on every chunk of OpenAI's.
@@ -52,13 +55,25 @@ class UsageHidingReader(StreamReader):
     def _pass(self, event: bytes) -> bytes:
         finishing, self._finishing = self._finishing, b""
         noted = self._note(data_of(event)) if self._is_notable(event) else []
-        if noted and noted[0].get("usage") and not noted[0].get("choices") and "error" not in noted[0]:
+        if (
+            noted
+            and noted[0].get("usage")
+            and _says_nothing(noted[0].get("choices"))
+            and "error" not in noted[0]
+        ):
             moved = {name: noted[0][name] for name in LAST_CHUNK_FIELDS if noted[0].get(name)}
             return _with_fields(finishing, moved) if finishing else b""
         if _FINISHES(event):
             self._finishing = event
             return finishing
         return finishing + event
+
+
+def _says_nothing(choices: object) -> bool:
+    return all(
+        isinstance(choice, dict) and not any(value for name, value in choice.items() if name != "index")
+        for choice in as_list(choices)
+    )
 
 
 def _with_fields(event: bytes, fields: dict[str, object]) -> bytes:

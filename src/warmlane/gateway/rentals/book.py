@@ -42,10 +42,19 @@ class Book:
             self._writer, save_lease, self._ledger, replace(lease)
         )
 
+    def accrue(self, lease: Lease) -> None:
+        """Book the whole hours that a lease has run."""
+        hours = int((min(self.clock(), lease.expires_at) - lease.created_at) // 3600)
+        if hours > lease.booked_hours and lease.state == "active":
+            for row in lease_rows(lease, lease.created_at + 3600 * hours):
+                self._record(row)
+            lease.booked_hours = hours
+            self.save(lease)
+
     def close(self, lease: Lease, ended_at: float) -> "asyncio.Future[None]":
         """Its rows have the lease's id, so a crash between them and the lease cannot count it twice."""
         lease.state, lease.ended_at = "released", ended_at
-        for row in lease_rows(lease) if lease.name else ():
+        for row in lease_rows(lease, ended_at) if lease.name else ():
             self._record(row)
         return self.save(lease)
 

@@ -82,6 +82,8 @@ class ClientRentals:
 
     def tend(self) -> None:
         now = self._book.clock()
+        for lease in self.leases.values():
+            self._book.accrue(lease)
         for key in [key for key, lease in self.leases.items() if now >= lease.expires_at]:
             lease = self.leases.pop(key)
             self._book.close(lease, lease.expires_at)

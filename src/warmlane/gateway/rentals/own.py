@@ -133,6 +133,7 @@ class OwnRentals:
     async def tend(self) -> None:
         now = self._clock()
         for rented in list(self._rented.values()):
+            self._book.accrue(rented.lease)
             idle_s = now - rented.lease.last_used_at
             if not rented.busy and (
                 idle_s >= rented.terms.idle_s(rented.prospect) or now >= rented.usable_until
@@ -149,8 +150,12 @@ class OwnRentals:
             await asyncio.wait(self._tasks)
 
     async def release_all(self) -> None:
-        await self.settled()
-        for rented in list(self._rented.values()):
+        await self._release([rented for rented in self._rented.values() if not rented.busy])
+        await self.settled()  # a slow creation must not keep the others alive
+        await self._release(list(self._rented.values()))
+
+    async def _release(self, ending: list[Rented]) -> None:
+        for rented in ending:
             self._end(rented)
         self._ending = dict.fromkeys(self._ending, 0.0)
         await self.tend()

@@ -13,6 +13,7 @@ from sqlalchemy import (
     String,
     Text,
     UniqueConstraint,
+    text,
 )
 
 revision = "0001"
@@ -69,6 +70,8 @@ def upgrade() -> None:
         UniqueConstraint("request_id", "number", name="attempts_request"),
     )
     op.create_index("attempts_started_at", "attempts", ["started_at"])
+    missed = text("cause IS NOT NULL")
+    op.create_index("attempts_cause", "attempts", ["cause", "started_at"], sqlite_where=missed)
     op.create_table(
         "rollups",
         Column("span_s", Integer, primary_key=True),
@@ -148,6 +151,7 @@ def upgrade() -> None:
         Column("last_used_at", Double, nullable=False),
         Column("ended_at", Double),
         Column("uses", BigInteger, nullable=False),
+        Column("booked_hours", BigInteger, nullable=False),
     )
     op.create_table(
         "snapshots",
