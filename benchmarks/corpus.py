@@ -53,7 +53,7 @@ class Lane:
             "no_marker": self.client_marks or host.markers == "breakpoint",
             "rerouted": self.hosts > 1,
             "too_short": host.minimum > 0,
-            "unknown": resold and self.format != "gemini",  # which leaves out zeros, so silence is a miss
+            "unknown": resold and self.format not in ("gemini", "responses"),  # there, silence reads as 0
         }.get(fault, FAULTS[fault] != "tools_changed" or self.format != "completions")
 
 

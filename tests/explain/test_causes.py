@@ -106,6 +106,16 @@ async def test_a_conversation_that_was_spread_loses_nothing_and_one_that_failed_
     assert told(row) == ("rerouted", "failover", None)
 
 
+async def test_a_change_of_model_is_no_spread_though_it_moves_the_conversation(before):
+    send = await before("openai-compatible", presets.reseller(), presets.reseller())
+    for name in range(4):
+        await send(chat(words(9000, name), system=words(1500), model="b"))
+    for name in range(4, 8):
+        await send(chat(words(9000, name), system=words(1500), model="a"))
+        row = await send(chat(words(9000, name), "ok", "More", system=words(1500), model="b"))
+        assert told(row) == ("settings_changed", "model", "model")
+
+
 async def test_a_hit_that_is_rounded_down_to_an_unknown_block_is_full(before):
     send = await before("openai-compatible", presets.reseller(block=256))
     await send(chat(words(2800)))

@@ -93,7 +93,9 @@ def explain(seen: Sighting, kin: Kinship | None) -> Miss | None:
         return None if read and read > min(slack, tokens / 2) else Miss(cause="first_seen")
     if read is None:
         return Miss(cause="unknown", ancestor_id=kin.ancestor.id, lost_tokens=None, lost_usd=None)
-    slack += round(SLACK_SHARE * kin.reusable) if kin.estimated else 0
+    # Our estimate is given room, unless the hit ends at a change that we can see.
+    ends_at_change = kin.change and kin.intact is not None and 2 * read < kin.intact + kin.reusable
+    slack += round(SLACK_SHARE * kin.reusable) if kin.estimated and not ends_at_change else 0
     reusable = min(kin.reusable, tokens)
     if read >= reusable - slack:
         return None if read else Miss(cause="first_seen")

@@ -1,5 +1,7 @@
 """Finding the earlier request that a prompt is most like, even where its start has changed."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from warmlane.core.entries import Entry
@@ -104,9 +106,12 @@ def _overlap(trace: Trace, prompt: Prompt) -> Overlap:
     overlap = Overlap(trace, intact, intact, base, intact == len(old))
     if overlap.whole or intact == prompt.depth:
         return overlap
-    new, later = memoryview(prompt.digests).cast("Q"), set(old[intact:])
+    new, later = memoryview(prompt.digests).cast("Q"), Counter(old[intact:])
     in_head = in_history = 0  # tokens shared after the break
     for index in [index for index, digest in enumerate(new[intact:], intact) if digest in later]:
+        if not later[new[index]]:  # a second "Go on" is not the ancestor's
+            continue
+        later[new[index]] -= 1
         end = prompt.ends[index]
         size, last = end - prompt.tokens_at(index), new[index] == old[-1]
         if index < prompt.head:

@@ -61,7 +61,7 @@ class Explainer:
             seen.usage.read_tokens = self._ideal_read(overlap, kin, prompt, seen)
         miss = explain(seen, kin)
         # Only a miss is worth the work of reading the text.
-        if overlap and kin and (miss or not overlap.extended):
+        if overlap and kin and (miss or seen.moved or not overlap.extended):
             try:
                 kin.change = self._change(overlap, request, kin, seen, credential, self_hosted=self_hosted)
             except (RepeatedKeyError, RecursionError):
