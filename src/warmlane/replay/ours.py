@@ -81,7 +81,7 @@ class Warmlane(Router):
         outcome.result, outcome.duration_s = "ok", now - outcome.started_at
         outcome.usage = Usage(job.tokens, job.hit_tokens, 0, job.turn.output_tokens)
         self._dispatcher.settle(flight, now)
-        self._fleet.finished(flight)
+        self._fleet.finished(flight, now)
         self._pump()
 
     def _decided(self, job: Job, ticket: Ticket) -> None:
