@@ -1,8 +1,10 @@
 import asyncio
+from contextlib import suppress
 
+import aiohttp
 import pytest
 
-from tests.support.gateway import answer, chat, hang_up, pool, stream
+from tests.support.gateway import answer, chat, hang_up, pool, stream, words
 
 OVERLOADED = b'event: error\ndata: {"type":"error","error":{"type":"overloaded_error","message":"x"}}\n\n'
 GEMINI_429 = {"error": {"code": 429, "details": [{"@type": "google.rpc.RetryInfo", "retryDelay": "30s"}]}}
@@ -145,3 +147,24 @@ async def test_an_edit_is_not_blamed_for_the_clients_own_400(gateway, scripted):
     assert (await client.post(chat(stream=True))).body == b"still bad"
     await client.post(chat(stream=True))
     assert ["stream_options" in seen.json for seen in host.seen] == [True, False, True]
+
+
+async def test_a_host_that_keeps_cutting_its_streams_is_left(gateway, scripted):
+    hosts = [await scripted(), await scripted()]
+    hosts[0].usual = stream(b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n', then=hang_up)
+    client = await gateway(pool("vllm", hosts))
+    for _ in range(6):
+        with suppress(aiohttp.ClientError):
+            await client.post(chat(words(2000), stream=True))
+    assert (len(hosts[0].seen), len(hosts[1].seen)) == (2, 4)
+
+
+@pytest.mark.parametrize(("part", "step"), [("warmth", "_walk"), ("learnt", "observe")])
+async def test_a_fault_of_ours_costs_neither_the_reply_nor_its_row(gateway, scripted, part, step):
+    client = await gateway(pool("vllm", [host := await scripted()]))
+    owner = getattr(client.services.dispatcher, part)
+    sound = getattr(owner, step)
+    setattr(owner, step, lambda *args, **options: sound(*args) if args[1] == b"" else 1 / 0)
+    assert (await client.post(chat())).status == 200
+    assert host.seen[0].json == chat()
+    assert [row["result"] for row in await client.rows()] == ["ok"]

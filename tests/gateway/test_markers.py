@@ -236,3 +236,12 @@ async def test_nothing_waits_for_an_entry_that_comes_too_late(before, monkeypatc
     await asyncio.wait_for(fan_out(host, 3, **fields), 4)
     first.cancel()
     assert len(host.calls) == 4
+
+
+async def test_a_null_marker_is_no_marker(gateway, scripted):
+    client = await gateway(pool("anthropic", [host := await scripted()]))
+    block = {"type": "text", "text": words(5000), "cache_control": None}
+    body = {"model": "claude-sonnet-4-6", "max_tokens": 5, "messages": [{"role": "user", "content": [block]}]}
+    await client.post(body, "/v1/messages")
+    assert host.seen[0].body.count(b"cache_control") == 1
+    assert host.seen[0].json["messages"][0]["content"][0]["cache_control"]["type"] == "ephemeral"

@@ -268,3 +268,32 @@ async def test_the_usual_proxy_variables_are_obeyed(gateway, scripted, stack, au
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     await (await gateway(pool("vllm", [plain]))).post(chat())
     assert len(plain.seen) == 1
+
+
+async def test_a_client_that_hangs_up_on_the_last_event_got_a_whole_reply(gateway, scripted):
+    chunks = b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n', b"data: [DONE]\n\n", asyncio.Event()
+    client = await gateway(pool("vllm", [await scripted(stream(*chunks))]))
+    async with client.session.post(client.url + "/v1/chat/completions", json=chat(stream=True)) as reply:
+        await reply.content.readuntil(b"[DONE]")
+        reply.close()
+    assert [row["result"] for row in await client.rows()] == ["ok"]
+
+
+async def test_a_form_goes_where_its_model_is(gateway, scripted):
+    text, audio = await scripted(), await scripted()
+    models = (
+        '[models.m]\ntargets = ["vllm"]\n[models.ears]\ntargets = [{ upstream = "groq", model = "whisper" }]'
+    )
+    client = await gateway(pool("vllm", [text]) + pool("groq", [audio]) + models)
+    form = b'--x\r\nContent-Disposition: form-data; name="model"\r\n\r\nears\r\n--x--\r\n'
+    await client.post(form, "/v1/audio/transcriptions", {"Content-Type": "multipart/form-data; boundary=x"})
+    assert [each.body for each in audio.seen] == [form.replace(b"ears", b"whisper")]
+
+
+async def test_a_gemini_cache_names_its_model_by_a_path(gateway, scripted):
+    host = await scripted()
+    client = await gateway(
+        pool("gemini", [host]) + '[models.m]\ntargets = [{ upstream = "gemini", model = "own" }]'
+    )
+    await client.post({"model": "models/m", "contents": []}, "/v1beta/cachedContents")
+    assert host.seen[0].json["model"] == "models/own"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.gateway import CHAT, answer, chat, pool, stream
+from tests.support.gateway import CHAT, answer, chat, pool, stream, words
 
 RESPONSES, MESSAGES, GEMINI = "/v1/responses", "/v1/messages", "/v1beta/models/m:generateContent"
 
@@ -121,3 +121,14 @@ async def test_upstreams_of_one_account_stand_in_for_each_other(gateway, scripte
     await hosts[0].stop()
     assert (await client.post(chat(previous_response_id="resp_1"), RESPONSES)).status == 200
     assert [len(host.seen) for host in hosts] == [1, 1, 0]
+
+
+async def test_geminis_dummy_signature_pins_nothing(gateway, scripted):
+    hosts = [await scripted(), await scripted()]
+    client = await gateway(pool("gemini", hosts))
+    for seed in range(6):
+        parts = [{"text": words(500, seed), "thoughtSignature": "skip_thought_signature_validator"}]
+        await client.post(
+            {"contents": [{"role": "model", "parts": parts}]}, "/v1beta/models/m:generateContent"
+        )
+    assert all(host.seen for host in hosts)

@@ -277,3 +277,13 @@ async def test_kill_9_leaves_no_object_unaccounted_for(gateway, serve, clock, tm
     }
     charged = [row for row in await restarted.rows() if row["kind"] == "rent"]
     assert len(charged) == sum(bool(lease.name) for lease in leases)
+
+
+async def test_running_rent_is_booked_by_the_hour_and_once(renting, clock):
+    host = await renting(presets.gemini(), budget=0)
+    body = {"model": f"models/{MODEL}", "ttl": "12600s", "contents": [{"role": "user", "parts": [DOCUMENT]}]}
+    assert (await host.client.post(body, "/v1beta/cachedContents")).status == 200
+    for seconds, hours in ((7300, [1, 1]), (7300, [1, 1, 1, 0.5])):
+        await host.pause(seconds)
+        rents = [row["computed_nano_usd"] for row in await host.client.rows() if row["kind"] == "rent"]
+        assert [rent / rents[0] for rent in rents] == pytest.approx(hours, abs=0.01)

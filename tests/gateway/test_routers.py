@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.gateway import chat, pool, words
+from tests.support.gateway import answer, chat, pool, stream, words
 from warmlane.sim import Endpoint, Prices, Router, presets
 
 MODEL, PATH = "maker/model", "/api/v1/chat/completions"
@@ -100,3 +100,23 @@ async def test_watching_sends_nothing_but_the_request(routed, gateway):
     client = await gateway("[server]\nwatch = true\n" + pool("openrouter", [routed.url]))
     await client.post(chat(PROMPT, model=MODEL), PATH, {"Authorization": "Bearer k"})
     assert [call.json for call in routed.calls] == [chat(PROMPT, model=MODEL)]
+
+
+async def test_hosts_are_passed_over_that_lack_a_parameter_or_fail_behind_padding(gateway, scripted):
+    def listed(tag, price, *parameters):
+        pricing = {"prompt": price, "completion": price}
+        return {
+            "tag": tag,
+            "provider_name": tag,
+            "pricing": pricing,
+            "supported_parameters": ["seed", *parameters],
+        }
+
+    json_mode = "response_format"
+    hosts = [listed("plain", "1e-7"), listed("broken", "1e-6", json_mode), listed("sound", "9e-6", json_mode)]
+    failure = stream(b": OPENROUTER PROCESSING\n\n", b'data: {"error":{"code":502}}\n\n')
+    router = await scripted(answer({"data": {"endpoints": hosts}}), failure)
+    client = await gateway(pool("openrouter", [router]))
+    reply = await client.post(chat(model=MODEL, stream=True, response_format={"type": "json_object"}))
+    assert b"error" not in reply.body
+    assert [each.json["provider"]["order"] for each in router.seen[1:]] == [["broken"], ["sound"]]

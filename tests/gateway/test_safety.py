@@ -193,3 +193,23 @@ async def test_no_text_or_key_reaches_disk_logs_or_metrics(gateway, scripted, tm
     await client.stop()
     written = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert b"canary" not in written + metrics + caplog.text.encode()
+
+
+async def test_a_configured_hosts_own_path_is_not_taken_for_a_provider(gateway, scripted):
+    azure, maker = await scripted(), await scripted()
+    makers = "".join(f'[providers.{name}]\nurl = "{maker.url}"\n' for name in ("openai", "anthropic"))
+    client = await gateway(makers + pool("azure", [azure]))
+    await client.post(chat(), "/openai/v1/chat/completions", {"Authorization": "Bearer entra"})
+    await client.post(chat(max_tokens=1), "/anthropic/v1/messages", {"x-api-key": "azure"})
+    assert (len(azure.seen), len(maker.seen)) == (2, 0)
+    await client.post(chat(max_tokens=1), "/anthropic/v1/messages", {"x-api-key": "sk-ant-1"})
+    assert (len(azure.seen), len(maker.seen)) == (2, 1)
+
+
+async def test_a_websocket_follows_no_redirect(gateway, scripted):
+    elsewhere = await scripted()
+    client = await gateway(pool("openai", [await scripted(answer(b"", 307, {"Location": elsewhere.url}))]))
+    reply = await client.send(
+        "GET", "/v1/realtime", headers={"Upgrade": "websocket", "Connection": "upgrade"}
+    )
+    assert (reply.status, elsewhere.seen) == (502, [])

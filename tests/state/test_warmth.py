@@ -36,7 +36,9 @@ def test_the_tree_agrees_with_a_plain_list_of_requests(history):
             assert {e.depth for e in held if e.exact} == {len(o) for o, e in live if e and ids[: len(o)] == o}
             longest = max((shared(ids, old) for old, e in live if not e), default=0)
             assert max((entry.depth for entry in held if not entry.exact), default=0) == longest
-        warmth.record(0, prompt(ids), Visit(target, {target: [Entry(len(ids), now + lifetime, lifetime, exact)]}), now)
+        warmth.record(
+            0, prompt(ids), Visit(target, {target: [Entry(len(ids), now + lifetime, lifetime, exact)]}), now
+        )
 
 
 def test_the_index_is_bounded_and_keeps_what_is_in_use():

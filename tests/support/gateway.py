@@ -84,6 +84,7 @@ async def hang_up(request):
 class Client:
     def __init__(self, gateway, session, stop):
         self.url, self.services, self.session, self.stop = gateway.url, gateway.services, session, stop
+        self.gateway = gateway
 
     async def send(self, method, path, body=None, headers=None):
         data = json.dumps(body).encode() if isinstance(body, dict | list) else body

@@ -15,7 +15,7 @@ ENOUGH = 8  # pauses, before any conversation is waited for
 EARLY = 0.25  # what a request counts for within the grace
 GRACE = 0.25  # of the deadline
 PATIENT = 0.9  # a conversation that is idle for longer than this share of pauses gives up its place
-COLD_SHARE = 0.13  # of the tokens served, what cold requests may add though they push out active ones
+COLD_SHARE = 0.15  # of the tokens served, what cold requests may add though they push out active ones
 BURST = 3  # prompts a replica: how much of that share may be saved up, or owed
 AGEING = 0.05  # seconds of prefill that each second of waiting makes up for
 

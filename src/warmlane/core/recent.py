@@ -41,10 +41,10 @@ class Recent(Generic[K, V]):
         """More names for a value whose weight is counted under another."""
         self._new.update(dict.fromkeys(keys, value))
 
-    def pop(self, key: K) -> None:
+    def pop(self, key: K, *, freed: bool = True) -> None:
         self._old.pop(key, None)
         self._new.pop(key, None)
-        self._weight -= self._new_weights.pop(key, 0)
+        self._weight -= self._new_weights.pop(key, 0) * freed
 
     def items(self) -> list[tuple[K, V]]:
         return list((self._old | self._new).items())

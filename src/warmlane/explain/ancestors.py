@@ -67,8 +67,10 @@ class Ancestors:
         self, tenant: bytes, prompt: Prompt, trace: Trace, successor_of: Trace | None, aliases: list[bytes]
     ) -> None:
         if successor_of and self._traces.get(successor_of.ends[0]) is successor_of:
+            # After a change, the old prompt's landmarks still hold it in memory.
+            freed = prompt.digests.startswith(successor_of.prompt.digests)
             for anchor in successor_of.ends:
-                self._traces.pop(anchor)
+                self._traces.pop(anchor, freed=freed)
         before_last = prompt.markable_at(prompt.depth - 1) or prompt.depth - 1
         trace.ends = (_pair(tenant, prompt, prompt.depth), _pair(tenant, prompt, before_last))
         self._traces.put_all(_landmarks(tenant, prompt) + aliases, trace)

@@ -64,9 +64,9 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
         async def save() -> None:
             await asyncio.sleep(services.save() / SNAPSHOT_BYTES_PER_S)
 
-        async def discover() -> None:
+        async def follow_dns() -> None:
             await asyncio.sleep(DISCOVER_S)
-            await _discover(services)
+            await discover(services)
 
         for chore in (
             save,
@@ -74,7 +74,7 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
             services.tend_rentals,
             services.refresh_tokens,
             services.raise_alerts,
-            discover,
+            follow_dns,
         ):
             stack.callback(asyncio.create_task(_repeat(chore)).cancel)
         if not routes.upstreams or not all(upstream.provider.self_hosted for upstream in routes.upstreams):
@@ -87,7 +87,7 @@ async def _routes(config: Config) -> Routes:
     return await asyncio.to_thread(Routes, config, Catalog(config.providers))  # it may use the network
 
 
-async def _discover(services: Services) -> None:
+async def discover(services: Services) -> None:
     config = services.config
     if any(map(is_discovered, config.upstreams.values())):
         with suppress(InputError):  # while a name does not resolve, its replicas stay

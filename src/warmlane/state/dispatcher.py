@@ -158,7 +158,7 @@ class Dispatcher:
         load.start(work, now)
         flight = Flight(plan, candidate, caller, Outcome(started_at=now), plan.prompt, work)
         if candidate.target.self_hosted:
-            self.replicas.assigned(flight, now)
+            self.replicas.assigned(flight)
         return flight
 
     def dispatched(self, flight: Flight, now: float) -> None:

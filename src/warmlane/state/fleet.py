@@ -111,7 +111,16 @@ class Fleet:
             else:
                 return
             self._remove(ticket)
-            self._go(ticket, now)
+            assert ticket.flight
+            if self._replicas.went_cold(ticket.flight) and self._is_cold_session(
+                ticket.plan, self._sessions_of(ticket.plan)
+            ):
+                # Sent now, it would push out the next in line, and that one the next.
+                self._dispatcher.settle(ticket.flight, now)
+                ticket.flight, self.queued_bytes = None, self.queued_bytes + ticket.size
+                self.room.append(ticket)
+            else:
+                self._go(ticket, now)
 
     def _most_urgent(self, queue: list[Ticket], now: float) -> Ticket:
         def order(ticket: Ticket) -> tuple[float, float]:

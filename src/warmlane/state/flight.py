@@ -5,6 +5,7 @@ from warmlane.core.outcome import Outcome
 from warmlane.core.plan import Candidate, Plan
 from warmlane.core.prompt import Prompt
 from warmlane.core.returns import Bet
+from warmlane.state.shadow import Resident
 
 
 class Caller(Struct, frozen=True):
@@ -22,6 +23,7 @@ class Flight(Struct):
     prompt: Prompt  # as it is sent, with our markers
     backlog: float
     slot: int = 0  # its conversation in an engine's cache
+    reads: Resident | None = None  # what it expects to find there
     idle_since: float | None = None  # when that was last used
     ahead: float | None = None  # prefill work in the engine when it got there; None until then
     held_s: float = 0  # in the gateway

@@ -63,20 +63,32 @@ class Replicas:
             held = sum([min(work, other) for other, _ in replica.held.values()])
             candidate.backlog = replica.ahead(candidate.speed, now) + held
 
-    def assigned(self, flight: Flight, now: float) -> None:
+    def assigned(self, flight: Flight) -> None:
         candidate, prompt = flight.candidate, flight.prompt
         replica = self[candidate.target.name]
         replica.held[id(flight)] = flight.backlog, (prompt.tokens - candidate.warm_tokens) * prompt.scale
         if candidate.read and (resident := replica.shadow.residents.get(candidate.read.slot)):
-            flight.idle_since, resident.idle_since = resident.idle_since, now
+            flight.idle_since, flight.reads = resident.idle_since, resident
+            resident.awaited += 1
+
+    def went_cold(self, flight: Flight) -> bool:
+        """Looks again at a request that we held, whose prefix may have been evicted meanwhile."""
+        candidate, half = flight.candidate, flight.prompt.tokens / 2
+        was_warm = candidate.warm_tokens >= half
+        if candidate.read and not candidate.target.shared_tier:
+            _find_read(candidate, flight.prompt, self[candidate.target.name].shadow)
+        return was_warm and candidate.warm_tokens < half
+
+    def _unhold(self, flight: Flight) -> None:
+        del self[flight.candidate.target.name].held[id(flight)]
+        if flight.reads:
+            flight.reads.awaited -= 1
 
     def dispatched(self, flight: Flight, now: float) -> None:
         candidate, prompt = flight.candidate, flight.prompt
         replica, match = self[candidate.target.name], flight.plan.match
         shadow = replica.shadow
-        del replica.held[id(flight)]
-        if candidate.read and now > flight.outcome.started_at + 0.01 and not candidate.target.shared_tier:
-            _find_read(candidate, prompt, shadow)  # it may have been evicted while we held it
+        self._unhold(flight)
         read = candidate.read
         flight.slot = (
             read.slot if read and match.continues and read.depth == match.depth else next(self._slots)
@@ -100,7 +112,7 @@ class Replicas:
         candidate, prompt, usage = flight.candidate, flight.prompt, flight.outcome.usage
         replica = self[candidate.target.name]
         if flight.ahead is None:
-            del replica.held[id(flight)]
+            self._unhold(flight)
             return
         replica.shadow.finish(flight.slot, now)
         replica.running -= 1

@@ -19,6 +19,7 @@ class Resident(Struct, gc=False):
     kept: float  # it is cached up to here
     idle_since: float
     running: int = 0
+    awaited: int = 0  # requests that we hold will read it
 
 
 class Shadow:
@@ -44,7 +45,7 @@ class Shadow:
         room = (self.capacity or float("inf")) - self.used
         for resident in self.residents.values():
             if not resident.running:
-                if resident.idle_since > idle_before:
+                if resident.idle_since > idle_before or resident.awaited:
                     break
                 room += resident.kept - resident.base
         return room
