@@ -144,3 +144,14 @@ async def test_only_targets_that_speak_the_format_are_used(gateway, serve):
     for each in range(3):
         await client.post(*as_messages(turns_of(each, 0)))
     assert [row["provider"] for row in await client.rows()] == ["anthropic"] * 3
+
+
+async def test_equal_hosts_with_no_price_list_share_the_load(gateway, serve):
+    client = await gateway(pool("openai-compatible", await serve(*(presets.reseller() for _ in range(4)))))
+    served = Counter()
+    for conversation in range(16):
+        for turn in range(4):
+            reply = await client.post(chat(*turns_of(conversation, turn), system=SYSTEM))
+            served[reply.upstream] += 1
+    assert len(served) == 4
+    assert max(served.values()) <= 1.3 * 16

@@ -65,10 +65,12 @@ def estimate(
     tokens, output = prompt.tokens * scale, traffic.output_tokens(prompt)
     later, later_warm = traffic.look_ahead(), tokens * traffic.warm_share()
     dearest = max((c.rates for c in candidates if c.rates), key=lambda rates: rates.input, default=NOMINAL)
+    # Hosts with no price list are taken to discount like the best of them, until they show otherwise.
+    usual = max([c.delivery.measured() or 0 for c in candidates if not c.rates], default=0)
     estimates = []
     for candidate in candidates:
         learnt, hoped = (
-            _in_seconds(candidate) if prefer == "latency" else _in_dollars(prompt, candidate, dearest)
+            _in_seconds(candidate) if prefer == "latency" else _in_dollars(prompt, candidate, dearest, usual)
         )
         warm = candidate.warm_tokens * scale
         wait = candidate.wait_s if prefer == "latency" else 0
@@ -107,7 +109,7 @@ def trial(
     return None
 
 
-def _in_dollars(prompt: Prompt, candidate: Candidate, dearest: Rates) -> tuple[Tariff, Tariff]:
+def _in_dollars(prompt: Prompt, candidate: Candidate, dearest: Rates, usual: float) -> tuple[Tariff, Tariff]:
     rates, level, markup = candidate.rates, candidate.delivery.level, 1.0
     if rates is None:
         if candidate.target.self_hosted:
@@ -115,7 +117,7 @@ def _in_dollars(prompt: Prompt, candidate: Candidate, dearest: Rates) -> tuple[T
         # An unknown price is above every known one, until the host states a charge.
         rates, markup = (dearest, 1.1) if level is None and dearest is not NOMINAL else (NOMINAL, 1)
     fresh, read = token_rates(rates, candidate.target.contract, marked=bool(prompt.marks))
-    advertised = 1 - read / fresh if fresh else 0
+    advertised = usual if rates is NOMINAL else 1 - read / fresh if fresh else 0
 
     def tariff(level: float, discount: float) -> Tariff:
         unit = level * markup / 1e6
