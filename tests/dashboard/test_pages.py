@@ -13,7 +13,7 @@ from warmlane.dashboard.picture import picture_of
 from warmlane.ledger import Ledger
 from warmlane.ledger.rollups import DAY, HOUR
 
-DASH = "\N{EN DASH}"
+DASH = " - "
 
 
 async def get(client, path=""):

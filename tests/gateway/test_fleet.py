@@ -119,6 +119,42 @@ async def test_a_paid_host_takes_over_from_a_long_wait(full, scripted):
     assert (await client.rows())[0]["reason"] == "spilled"
 
 
+async def test_a_batch_that_evicts_no_live_session_is_never_refused(full):
+    client, host = await full("deadline_s = 0.1")
+    batch = [client.ask(seed) for seed in range(1, 6)]
+    await until(lambda: len(host.prompts) == 6)
+    host.gate.set()
+    assert {reply.status for reply in await asyncio.gather(client.first, *batch)} == {200}
+
+
+async def test_behind_live_sessions_a_long_line_gets_429_and_keeps_its_place(full):
+    client, host = await full("deadline_s = 0.5")
+    line = [client.ask(seed) for seed in (1, 2)]
+    await until(lambda: len(client.fleet.room) == 2)
+    since = {ticket.since for ticket in client.fleet.room}
+    await asyncio.sleep(0.1)
+    turn = asyncio.create_task(client.post(chat(words(8000), "yes", "go on")))
+    refused = (await asyncio.wait(line, return_when=asyncio.FIRST_COMPLETED))[0].pop()
+    assert refused.result().status == 429
+    await until(lambda: not client.fleet.room)
+    again = client.ask(line.index(refused) + 1)
+    await until(lambda: client.fleet.room)
+    assert client.fleet.room[0].since in since
+    host.gate.set()
+    assert {reply.status for reply in await asyncio.gather(client.first, turn, again)} == {200}
+    await asyncio.gather(*line)
+
+
+async def test_those_who_wait_use_a_replica_that_joins(full, scripted):
+    client, host = await full()
+    waiting, new = client.ask(1), await scripted()
+    await until(lambda: client.fleet.room)
+    await client.gateway.reload(config.parse("[routing]\npoll_s = 0\n" + pool("vllm", [host, new])))
+    assert ((await waiting).status, len(new.seen)) == (200, 1)
+    host.gate.set()
+    await client.first
+
+
 async def test_a_restart_is_noticed(gateway, scripted):
     host = engine(await scripted(), pages := vllm_pages())
     client = await gateway("[routing]\npoll_s = 0.02\n" + pool("vllm", [host]))

@@ -1,13 +1,12 @@
 """`warmlane analyze`: the report, from other tools' logs."""
 
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from warmlane.cli import filters
 from warmlane.cli.common import ConfigOption, JsonFlag, print_json
-from warmlane.cli.report import UNIT_S, _parse_time
 from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,25 +19,18 @@ def analyze(
         typer.Argument(metavar="[PATH]...", help="Log files or folders. By default, your coding agents'."),
     ] = None,
     as_json: JsonFlag = False,
-    csv: Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")] = False,
-    by: Annotated[
-        Literal["cause", "model", "upstream", "tenant", "day"], typer.Option(help="The table for --csv.")
-    ] = "cause",
+    csv: filters.CsvFlag = False,
+    by: filters.By = "cause",
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a self-contained page.")
     ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="An ISO date or time (UTC unless it says), or an age: 7d, 12h."),
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Spelt like --since. A date includes that whole day.")
-    ] = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
     tenant: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this project, team or key.")
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
-    upstream: Annotated[str | None, typer.Option(metavar="NAME", help="Only this upstream.")] = None,
+    model: filters.Model = None,
+    upstream: filters.Upstream = None,
     provider: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose rules and prices apply, whatever the logs say.")
     ] = None,
@@ -59,7 +51,7 @@ def analyze(
     from warmlane.logs.skipped import Skipped
     from warmlane.logs.store import filling
 
-    start, end = _period(since, until)
+    start, end = filters.period(since, until)
     selection = Selection(since=start, until=end, tenant=tenant, model=model, upstream=upstream)
     hosts, skipped = Hosts(Catalog(load(config).providers), provider), Skipped()
     files = files_in(paths or [], skipped)
@@ -93,15 +85,6 @@ def analyze(
             report_text.print_report(result, selection)
             console().print()
         console().print(*map(plain, notes), sep="\n")
-
-
-def _period(since: str | None, until: str | None) -> tuple[float | None, float | None]:
-    now = time.time()
-    start = None if since is None else _parse_time("--since", since, now)
-    end = None if until is None else _parse_time("--until", until, now, date_offset_s=UNIT_S["d"])
-    if start is not None and end is not None and start >= end:
-        raise InputError(f"--since {since} is not before --until {until}")
-    return start, end
 
 
 def _read(analysis: "Analysis", files: list[Path]) -> None:

@@ -51,7 +51,8 @@ def demo(
 
 
 def _print(fleet: "list[Tally]", calls: "list[list[Served]]") -> None:
-    from warmlane.cli.tables import console, money, percent, plain, table
+    from warmlane.cli.tables import console, plain, table
+    from warmlane.core.figures import money, percent
     from warmlane.demo.stories import CALLS, CONVERSATIONS, HOSTS, TURNS
 
     out, (scatter, ours) = console(), fleet

@@ -39,7 +39,8 @@ def _print(story: "RequestStory") -> None:
 
     from rich.table import Column, Table
 
-    from warmlane.cli.tables import console, money, plain, table, tokens
+    from warmlane.cli.tables import console, plain, table
+    from warmlane.core.figures import count, money
 
     final, out = story.final, console()
     place = story.location and story.location + (
@@ -52,15 +53,15 @@ def _print(story: "RequestStory") -> None:
         "Upstream": story.upstream + (f", because {story.why}" if story.why else ""),
         "Edits": ", ".join(story.edits) or "none",
         "Held": final.held_s and f"{final.held_s:.2f} s",
-        "Read": f"{tokens(story.cache_read_tokens)} of {tokens(final.input_tokens)} tokens; "
-        f"we expected {tokens(story.expected_read_tokens)}",
-        "Written": final.cache_write_tokens and f"{tokens(final.cache_write_tokens)} tokens",
+        "Read": f"{count(story.cache_read_tokens)} of {count(final.input_tokens)} tokens; "
+        f"we expected {count(story.expected_read_tokens)}",
+        "Written": final.cache_write_tokens and f"{count(final.cache_write_tokens)} tokens",
         "Cost": story.cost_basis
         and f"{money(story.cost_usd)} {story.cost_basis}; {money(story.no_cache_cost_usd)} with no cache",
         "Outcome": outcome + (f" ({story.change})" if story.change else ""),
         "Where": place,
         "Lost": story.lost_tokens
-        and f"{tokens(story.lost_tokens)} tokens, {money(story.lost_usd)} (estimated)",
+        and f"{count(story.lost_tokens)} tokens, {money(story.lost_usd)} (estimated)",
         "Compared with": story.ancestor_id,
         "The host says": story.host_diagnosis,
         "Fix": story.fix,
@@ -75,9 +76,9 @@ def _print(story: "RequestStory") -> None:
         for each in story.plan.candidates:
             choices.add_row(
                 plain(each.upstream + " (down)" * each.down),
-                tokens(each.warm_tokens),
+                count(each.warm_tokens),
                 str(each.in_flight),
-                tokens(each.work or None),
+                count(each.work or None),
                 f"{each.bill:.4g}" if each.bill else "-",
             )
         out.print(

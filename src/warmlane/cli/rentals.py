@@ -74,7 +74,8 @@ def _release(leases: "list[Lease]", ids: list[str], config: "Config", location: 
 
 
 def _print(leases: "list[Lease]", now: float) -> None:
-    from warmlane.cli.tables import console, money, plain, table, tokens
+    from warmlane.cli.tables import console, plain, table
+    from warmlane.core.figures import count, money
 
     out = console()
     if not leases:
@@ -84,6 +85,6 @@ def _print(leases: "list[Lease]", now: float) -> None:
         unused = f"{(now - lease.last_used_at) / 60:,.0f} min" + " IDLE" * lease.is_idle(now)
         name = plain(lease.id).append("\n").append(plain(f"{lease.model}, {lease.owner}", "dim"))
         ends = f"{(lease.expires_at - now) / 60:,.0f} min"
-        figures = (tokens(lease.tokens), money(lease.usd_per_hour), money(lease.rent_usd(now)))
+        figures = (count(lease.tokens), money(lease.usd_per_hour), money(lease.rent_usd(now)))
         grid.add_row(name, *figures, plain(unused, "red" if lease.is_idle(now) else ""), ends)
     return out.print(grid, "", "Rent is computed from list prices. --release ID deletes an object.")

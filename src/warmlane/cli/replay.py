@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from warmlane.cli.analyze import _period
 from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, print_json
+from warmlane.cli.filters import period
 from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def replay(
     from warmlane.ledger import Selection
     from warmlane.replay.fleet import POLICIES, Setup
 
-    start, end = _period(since, until)
+    start, end = period(since, until)
     selection = Selection(since=start, until=end, tenant=tenant)
     numbers = {"speed": speed, "users": users, "minutes": minutes, "prefill_rate": prefill_rate}
     for name, value in (numbers | {"target_p90": target_p90}).items():

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from warmlane.cli.tables import UNKNOWN, console, money, percent, plain, table, tokens
+from warmlane.cli.tables import console, plain, table
+from warmlane.core.figures import UNKNOWN, count, money, percent
 from warmlane.replay.fleet import MAX_CONTEXT, READ_FACTOR, Figures, playable
 from warmlane.replay.market import Offer
 from warmlane.replay.recording import Recording
@@ -59,7 +60,7 @@ def print_result(result: dict[str, Any]) -> None:
             for point in result["sweep"]:
                 if point.cache_tokens == need.cache_tokens:
                     row = cells(point.policies[need.policy])
-                    grid.add_row(need.policy, tokens(point.cache_tokens), str(point.replicas), *row)
+                    grid.add_row(need.policy, count(point.cache_tokens), str(point.replicas), *row)
             grid.add_section()
     else:
         size = f"{setup['replicas']} x {setup['cache_tokens']:,} tokens of cache"

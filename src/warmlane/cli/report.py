@@ -1,45 +1,29 @@
 """`warmlane report`: hit rate, spend and net savings from the ledger."""
 
-import re
-import time
-from datetime import UTC, date, datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from warmlane.cli import filters
 from warmlane.cli.common import JsonFlag, LedgerOption, print_json
-from warmlane.core.errors import InputError
-
-UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def report(
     ledger: LedgerOption = None,
     as_json: JsonFlag = False,
-    csv: Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")] = False,
-    by: Annotated[
-        Literal["cause", "model", "upstream", "tenant", "day"], typer.Option(help="The table for --csv.")
-    ] = "cause",
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="An ISO date or time (UTC unless it says), or an age: 7d, 12h."),
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Spelt like --since. A date includes that whole day.")
-    ] = None,
+    csv: filters.CsvFlag = False,
+    by: filters.By = "cause",
+    since: filters.Since = None,
+    until: filters.Until = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
-    upstream: Annotated[str | None, typer.Option(metavar="NAME", help="Only this upstream.")] = None,
+    model: filters.Model = None,
+    upstream: filters.Upstream = None,
 ) -> None:
     """Show hit rate, spend, net savings, and what misses cost."""
     from warmlane.cli import report_text
     from warmlane.ledger import Selection, read_report
 
-    now = time.time()
-    start = None if since is None else _parse_time("--since", since, now)
-    end = None if until is None else _parse_time("--until", until, now, date_offset_s=UNIT_S["d"])
-    if start is not None and end is not None and start >= end:
-        raise InputError(f"--since {since} is not before --until {until}")
+    start, end = filters.period(since, until)
     selection = Selection(since=start, until=end, tenant=tenant, model=model, upstream=upstream)
     result = read_report(ledger, selection)
     if as_json:
@@ -48,21 +32,3 @@ def report(
         report_text.print_csv(result, by)
     else:
         report_text.print_report(result, selection)
-
-
-def _parse_time(option: str, text: str, now: float, date_offset_s: int = 0) -> float:
-    spelt = text.strip()
-    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", spelt):
-        return now - float(age[1]) * UNIT_S[age[2]]
-    try:
-        moment = datetime.fromisoformat(spelt.upper())
-    except ValueError:
-        raise InputError(
-            f"{option} {text!r} is not a time; write 2026-03-01, 2026-03-01T14:30, 7d, 12h or 30m"
-        ) from None
-    seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    try:
-        date.fromisoformat(spelt.upper())
-    except ValueError:
-        return seconds
-    return seconds + date_offset_s

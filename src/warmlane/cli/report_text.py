@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 
-from warmlane.cli.tables import console, money, percent, plain, table, tokens
+from warmlane.cli.tables import console, plain, table
+from warmlane.core.figures import count, money, percent
 from warmlane.core.fixes import OPT_IN
 from warmlane.ledger import Report, Selection, Totals
 
@@ -95,7 +96,7 @@ def headline(result: Report) -> RenderableType:
         percent(totals.hit_rate),
         "no host reported its cache reads"
         if totals.hit_rate is None
-        else f"{tokens(totals.cache_read_tokens)} of {tokens(totals.input_tokens)} input tokens were cached",
+        else f"{count(totals.cache_read_tokens)} of {count(totals.input_tokens)} input tokens were cached",
     )
     grid.add_row("Spend", money(totals.cost_usd), spend or "no charge or price is known")
     grid.add_row(
@@ -127,7 +128,7 @@ def _losses(result: Report) -> RenderableType | None:
             + f" ({place.change})" * bool(place.change)
             + f" at {place.location}" * bool(place.location)
         )
-        grid.add_row(plain(name), f"{place.requests:,}", tokens(place.lost_tokens), money(place.lost_usd))
+        grid.add_row(plain(name), f"{place.requests:,}", count(place.lost_tokens), money(place.lost_usd))
         fixes.setdefault(place.fix, []).append(number)
     advice = [f"{', '.join(map(str, numbers))}: {fix}" for fix, numbers in fixes.items()]
     advice += [
@@ -145,7 +146,7 @@ def _breakdown(dimension: str, groups: Mapping[Any, Totals]) -> RenderableType:
         grid.add_row(
             plain("(none)" if name is None else name),
             f"{totals.requests:,}",
-            tokens(totals.input_tokens),
+            count(totals.input_tokens),
             percent(totals.hit_rate),
             money(totals.cost_usd) + _mark(totals),
             plain(money(totals.net_savings_usd), "red" if (totals.net_savings_usd or 0) < 0 else ""),

@@ -1,6 +1,7 @@
 """When a fleet under pressure lets a request in. Every time constant here follows from the traffic."""
 
 from collections import deque
+from math import inf
 
 from msgspec import Struct, field
 
@@ -15,15 +16,16 @@ ENOUGH = 8  # pauses, before any conversation is waited for
 EARLY = 0.25  # what a request counts for within the grace
 GRACE = 0.25  # of the deadline
 PATIENT = 0.9  # a conversation that is idle for longer than this share of pauses gives up its place
-COLD_SHARE = 0.15  # of the tokens served, what cold requests may add though they push out active ones
+COLD_SHARE = 0.13  # of the tokens served, what cold requests may add though they push out active ones
 BURST = 3  # prompts a replica: how much of that share may be saved up, or owed
 AGEING = 0.05  # seconds of prefill that each second of waiting makes up for
 
 
-class Sessions(Struct):
+class Sessions(Struct, eq=False):
     """How the conversations of one fleet behave."""
 
     returned: float = 0
+    returned_at: float = -inf
     finished: Mean = field(default_factory=Mean)
     pauses: deque[float] = field(default_factory=lambda: deque(maxlen=PAUSES))
     lately: deque[tuple[float, int]] = field(default_factory=deque)  # when each finished, and its tokens
@@ -32,11 +34,9 @@ class Sessions(Struct):
     news: int = 0
     credit: float = 0  # cold tokens that may still come in where there is no room
 
-    def came_back(self, tokens: int, pause_s: float | None) -> None:
-        self.returned += tokens
-        if pause_s is not None:
-            self.pauses.append(pause_s)
-            self.news += 1
+    def came_back(self, tokens: int, pause_s: float, now: float) -> None:
+        self.returned, self.returned_at, self.news = self.returned + tokens, now, self.news + 1
+        self.pauses.append(pause_s)
 
     def finish(self, tokens: int, now: float, deadline_s: float) -> None:
         """A request counts in full against the returns only once its conversation has had time to return."""

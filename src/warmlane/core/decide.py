@@ -21,11 +21,7 @@ def stays(plan: Plan, home: Candidate, now: float) -> bool:
         or plan.owner not in (None, target.account)
     ):
         return False
-    if (
-        2 * home.warm_tokens < prompt.tokens
-        or not is_calm(home)
-        or prompt.tokens * prompt.scale > target.max_input
-    ):
+    if home.is_cold(prompt) or not is_calm(home) or prompt.tokens * prompt.scale > target.max_input:
         return False
     if not pool.paid and pool.policy.prefer == "cost" and not home.rates:
         return True

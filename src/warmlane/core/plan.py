@@ -116,6 +116,9 @@ class Candidate(Struct, eq=False, gc=False):
     def reads(self, prompt: Prompt, entry: Entry | None) -> None:
         self.read, self.warm_tokens = entry, prompt.tokens_at(entry.depth) if entry else 0
 
+    def is_cold(self, prompt: Prompt) -> bool:
+        return 2 * self.warm_tokens < prompt.tokens
+
     @property
     def wait_s(self) -> float:
         return self.backlog * self.speed.fresh_s if self.target.self_hosted else 0

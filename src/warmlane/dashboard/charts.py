@@ -11,7 +11,7 @@ from markupsafe import Markup
 from pygal.etree import etree
 from pygal.style import Style
 
-from warmlane.dashboard.figures import duration, money, percent, when
+from warmlane.core.figures import duration, money, percent, when
 from warmlane.ledger import Totals
 from warmlane.ledger.rollups import DAY
 

@@ -8,8 +8,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from warmlane.core import figures
 from warmlane.core.fixes import OPT_IN
-from warmlane.dashboard import figures, view
+from warmlane.dashboard import view
 from warmlane.ledger.selection import usd
 
 STYLE = files("warmlane.dashboard").joinpath("style.css").read_text(encoding="utf-8")

@@ -15,6 +15,7 @@ from warmlane.gateway.editing import repaired
 from warmlane.gateway.faults import log_fault
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.routes import MAX_MODEL_NAME
+from warmlane.state.fleet import Ticket
 from warmlane.state.flight import Caller
 from warmlane.wire.endpoints import Endpoint
 from warmlane.wire.format import Request
@@ -24,13 +25,19 @@ from warmlane.wire.router import wishes_of
 async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
     body = await bodies.receive(call.http)
     request = endpoint.wire.read(await bodies.decoded(call.http, body), endpoint.model, endpoint.streams)
-    pool = await _pool(call, request)
-    received = repaired(call, body, request, pool.targets)
-    plan = await _plan(call, received.request.prompt, pool)
+    services, flight, arrived_at = call.services, None, None
+    while not flight:
+        pool = await _pool(call, request)
+        received = repaired(call, body, request, pool.targets)
+        plan = await _plan(call, received.request.prompt, pool)
+        if not pool.self_hosted:
+            break
+        now = services.clock()
+        arrived_at = arrived_at or now
+        flight = await services.waiting.turn(
+            Ticket(plan, call.caller, len(body), arrived_at, request.streamed), now
+        )
     attempts: list[LiveAttempt] = []
-    services, flight = call.services, None
-    if pool.self_hosted:
-        flight = await services.waiting.turn(plan, call.caller, len(body) + 1, streamed=request.streamed)
     step: Step | None = Step(plan.candidates[0], plan.reason)
     final = None
     try:

@@ -60,6 +60,7 @@ async def running(config: Config, clock: Callable[[], float] = time.time) -> Asy
         services.use(config, routes)
         runner = await _listen(services)
         stack.push_async_callback(runner.cleanup)
+        stack.callback(lambda: services.waiting.fleet.dismiss("refused", clock()))
 
         async def save() -> None:
             await asyncio.sleep(services.save() / SNAPSHOT_BYTES_PER_S)

@@ -94,8 +94,10 @@ class Services:
     def use(self, config: Config, routes: Routes) -> None:
         """Requests under way keep the routes that they began with."""
         self.engines.watch(routes.upstreams, config.routing.poll_s)
+        self.waiting.fleet.dismiss("replan", self.clock())
+        self.dispatcher.forget({u.name for u in self.routes.upstreams} - {u.name for u in routes.upstreams})
         self.config, self.routes = config, routes
-        self._book.upstreams |= {upstream.name: upstream for upstream in routes.upstreams}
+        self._book.upstreams |= {upstream.name: upstream for upstream in routes.upstreams if upstream.key}
 
     def allowance(self, now: float) -> Allowance:
         return self._allowances[self.pings.schedule.has_funds(now)]

@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from warmlane.core.plan import Plan
 from warmlane.gateway.refusal import Refusal
 from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet, Ticket
-from warmlane.state.flight import Caller, Flight
+from warmlane.state.flight import Flight
 
 
 class Waiting:
@@ -14,13 +13,15 @@ class Waiting:
         self.fleet, self._clock = fleet, clock
         self._timer: asyncio.TimerHandle | None = None
 
-    async def turn(self, plan: Plan, caller: Caller, size: int, *, streamed: bool) -> Flight:
-        ticket = Ticket(plan, caller, size, now := self._clock(), streamed)
+    async def turn(self, ticket: Ticket, now: float) -> Flight | None:
+        """None if the fleet has changed meanwhile, so that the request needs a new plan."""
         self.fleet.submit(ticket, now)
         if ticket.verdict == "waiting":
             await self._verdict(ticket)
+        if ticket.verdict == "replan":
+            return None
         if ticket.verdict != "go" or ticket.flight is None:
-            wait_s = RETRY_AFTER_SHARE * plan.pool.policy.deadline_s
+            wait_s = RETRY_AFTER_SHARE * ticket.plan.pool.policy.deadline_s
             headers = {"Retry-After": str(max(1, round(wait_s))), "Retry-After-Ms": str(round(1000 * wait_s))}
             advice = "The fleet is overloaded. Send the same request again, and it keeps its place in line."
             raise Refusal(429, "fleet_overloaded", advice, headers)

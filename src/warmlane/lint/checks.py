@@ -90,8 +90,16 @@ def _breaks(earlier: list[Request], request: Request, contract: Contract) -> Ite
         old.prompt.digests[-8:] == prompt.digests[-8:]
         and old.pieces[last].digests != request.pieces[-1].digests
     )
-    is_new_conversation = (
-        len(request.pieces) <= last and intact >= prompt.head and prompt.opening == prompt.depth
+    opens = len(request.pieces) <= last and prompt.opening == prompt.depth
+    later = prompt.digests[prompt.opening * 8 :][:8]
+    is_new_conversation = intact >= prompt.head and (
+        opens
+        or (
+            intact < prompt.opening
+            and later
+            and later not in old.prompt.digests
+            and len(request.pieces) == last + 1
+        )
     )
     if (diff.place_of(old, intact)[0] < last and not is_new_conversation) or went_on or realigns:
         yield diff.change_at(old, request, intact)

@@ -1,6 +1,6 @@
 """Warmlane's own dispatcher and fleet, driven by the virtual clock.
 
-It sees what a real gateway would: digests, sizes, replies' counts and times, and each engine's metrics.
+It sees what a real gateway would: digests, sizes, replies' counts and times, and each engine's cache size.
 """
 
 import random
@@ -71,7 +71,6 @@ class Warmlane(Router):
     def first_token(self, job: Job) -> None:
         flight, now = self._flights[job], self.clock.now
         flight.outcome.ttft_s, flight.outcome.streamed = now - flight.outcome.started_at, True
-        self._dispatcher.accepted(flight)
         self._dispatcher.prefilled(flight, now)
         self._pump()
 

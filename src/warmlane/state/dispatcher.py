@@ -65,6 +65,13 @@ class Dispatcher:
         runs, odds = dict(self.warmth.runs), self.odds.classes.items()
         return msgspec.msgpack.encode(Snapshot(runs, self.loads, self.learnt.saved(), odds, self.ping_budget))
 
+    def forget(self, names: Iterable[str]) -> None:
+        """Replicas that have left."""
+        for name in names:
+            if not self.loads[name].in_flight:
+                del self.loads[name]
+                self.replicas.by_name.pop(name, None)
+
     def plan(
         self,
         prompt: Prompt,

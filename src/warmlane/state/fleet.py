@@ -4,8 +4,10 @@ An engine serves first come, first served, and evicts whatever is oldest. When a
 cache, each then pushes out another just before that one returns. Keeping some out lets the rest stay warm.
 """
 
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from warmlane.core import admission
 from warmlane.core.admission import Sessions
+from warmlane.core.placement import prefill_work
 from warmlane.core.plan import Candidate, Plan
 from warmlane.core.recent import Recent
 from warmlane.state.dispatcher import Dispatcher
@@ -21,7 +24,7 @@ from warmlane.state.flight import Caller, Flight
 MAX_QUEUED_BYTES = 512 * 2**20
 RETRY_AFTER_SHARE = 1 / 48  # of the deadline
 
-Verdict = Literal["waiting", "go", "refused"]
+Verdict = Literal["waiting", "go", "refused", "replan"]
 
 
 class Ticket(Struct, eq=False):
@@ -49,19 +52,19 @@ class Fleet:
     def submit(self, ticket: Ticket, now: float) -> None:
         """Gives the ticket its verdict now, or later from `pump`."""
         plan, first = ticket.plan, ticket.plan.candidates[0]
-        sessions, ticket.since = self._sessions_of(plan), now
+        sessions, ticket.since = self._sessions_of(plan), ticket.arrived_at
         guarded = first.target.self_hosted and plan.allowance is not None and plan.pool.policy.deadline_s > 0
-        if self._refused and 2 * first.warm_tokens < plan.prompt.tokens:
-            ticket.since = self._seniority.get(_key(plan)) or now
+        if self._refused and first.is_cold(plan.prompt):
+            ticket.since = self._seniority.get(_key(plan)) or ticket.since
         if plan.match.continues and ticket.since == now:
-            sessions.came_back(plan.prompt.tokens_at(plan.match.depth), self._pause_s(plan, now))
+            sessions.came_back(plan.prompt.tokens_at(plan.match.depth), self._pause_s(plan, now), now)
         if guarded and self._is_cold_session(plan, sessions):
             self.room.append(ticket)
         else:
             self._assign(ticket, first, now)
             if not guarded or (first.target.name not in self.queues and self._opens_at(first) <= now):
                 return self._go(ticket, now)
-            self.queues.setdefault(first.target.name, []).append(ticket)
+            self._enqueue(ticket, first)
         self.queued_bytes += ticket.size
         self.pump(now)
         if ticket.verdict == "waiting" and self.queued_bytes > MAX_QUEUED_BYTES:
@@ -72,8 +75,14 @@ class Fleet:
         """Its client has gone before it was sent."""
         if ticket.verdict == "waiting":
             self._remove(ticket)
-        if ticket.flight and ticket.verdict != "refused":
+        if ticket.flight and ticket.verdict in ("waiting", "go"):
             self._dispatcher.settle(ticket.flight, now)
+
+    def dismiss(self, verdict: Verdict, now: float) -> None:
+        """End every wait, when the fleet has changed or the gateway stops."""
+        for ticket in self._waiting():
+            self.leave(ticket, now)
+            self._tell(ticket, verdict)
 
     def finished(self, flight: Flight, now: float) -> None:
         self._sessions_of(flight.plan).finish(flight.prompt.tokens, now, flight.plan.pool.policy.deadline_s)
@@ -99,7 +108,10 @@ class Fleet:
     def _assign(self, ticket: Ticket, candidate: Candidate, now: float) -> None:
         ticket.flight = self._dispatcher.send(ticket.plan, candidate, ticket.caller, now)
         tokens, replicas = ticket.plan.prompt.tokens, len(ticket.plan.pool.targets)
-        self._sessions_of(ticket.plan).admit(tokens, replicas, cold=2 * candidate.warm_tokens < tokens)
+        self._sessions_of(ticket.plan).admit(tokens, replicas, cold=candidate.is_cold(ticket.plan.prompt))
+
+    def _enqueue(self, ticket: Ticket, candidate: Candidate) -> None:
+        insort(self.queues.setdefault(candidate.target.name, []), ticket, key=attrgetter("arrived_at"))
 
     def _feed(self, name: str, now: float) -> None:
         while queue := self.queues.get(name):
@@ -131,52 +143,55 @@ class Fleet:
         return min(queue, key=order)
 
     def _admit(self, now: float) -> None:
-        blocked = set()
+        blocked, line = set(), Counter(self._sessions_of(ticket.plan) for ticket in self.room)
         for ticket in sorted(self.room, key=lambda each: (self._served[each.caller.tenant], each.since)):
             plan, waited_s = ticket.plan, now - ticket.arrived_at
             policy, sessions = plan.pool.policy, self._sessions_of(plan)
-            overdue = waited_s >= (
-                min(policy.spill_after_s, policy.deadline_s) if plan.pool.paid else policy.deadline_s
-            )
-            if plan.pool in blocked and not overdue:
+            overdue = waited_s >= policy.deadline_s
+            if sessions in blocked and not (overdue or (plan.pool.paid and waited_s >= policy.spill_after_s)):
                 continue
             if waited_s:
                 self._dispatcher.rechoose(plan, ticket.caller, now)
-            place = self._place(ticket, sessions, now, overdue=overdue)
-            if place:
+            if place := self._place(ticket, sessions, line[sessions], now):
                 self.room.remove(ticket)
+                line[sessions] -= 1
                 plan.candidates.remove(place)
                 plan.candidates.insert(0, place)
                 self._assign(ticket, place, now)
-                self.queues.setdefault(place.target.name, []).append(ticket)
+                self._enqueue(ticket, place)
                 self._feed(place.target.name, now)
             elif overdue:
                 self._refuse(ticket, now)
             else:
-                blocked.add(plan.pool)  # nobody passes, or a large prompt would never get in
+                blocked.add(sessions)  # nobody passes, or a large prompt would never get in
 
-    def _place(self, ticket: Ticket, sessions: Sessions, now: float, *, overdue: bool) -> Candidate | None:
-        plan = ticket.plan
+    def _place(self, ticket: Ticket, sessions: Sessions, line: int, now: float) -> Candidate | None:
+        plan, policy, waited_s = ticket.plan, ticket.plan.pool.policy, now - ticket.arrived_at
         if not self._is_cold_session(plan, sessions):
             return plan.candidates[0]
-        own = [
-            c
-            for c in plan.candidates
-            if c.target.self_hosted and c.down_until <= now and not c.target.draining
-        ]
-        idle_before = now - sessions.idle_s()
+        up = [c for c in plan.candidates if c.down_until <= now and not c.target.draining]
+        own, idle_before = [c for c in up if c.target.self_hosted], now - sessions.idle_s()
         spare = {candidate: self._spare(plan, candidate, idle_before) for candidate in own}
         if fitting := [candidate for candidate in own if spare[candidate] >= 0]:
             return fitting[0]
-        if overdue and (paid := [c for c in plan.candidates if not c.target.self_hosted]):
+        if len(up) > len(own) and waited_s >= min(policy.spill_after_s, policy.deadline_s):
             plan.reason = "spilled"
-            return paid[0]
+            return next(candidate for candidate in up if not candidate.target.self_hosted)
+        few = line <= len(own)
         free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
-        few = len(self.room) <= len(own)
-        # A short line before an idle replica is no pressure.
-        if free := [c for c in free if sessions.credit > 0 or (few and not c.in_flight)]:
+        if free := [c for c in free if sessions.credit > 0 or self._is_wasted(plan, c, now, few=few)]:
             return max(free, key=spare.__getitem__)
-        return plan.candidates[0] if not own or (overdue and few) else None
+        if waited_s < policy.deadline_s:
+            return None if own or waited_s else plan.candidates[0]  # those who wait sit out a restart
+        # A refusal is only worth it where it keeps live sessions warm.
+        protects = own and not few and now - sessions.returned_at < policy.deadline_s
+        return None if protects else plan.candidates[0]
+
+    def _is_wasted(self, plan: Plan, candidate: Candidate, now: float, *, few: bool) -> bool:
+        """Whether a replica idles before a short line, or has for as long as the prefill would take."""
+        prefill_s = prefill_work(candidate.warm_tokens, plan.prompt.tokens) * candidate.speed.fresh_s
+        idle_s = now - self._replicas[candidate.target.name].busy_until
+        return not candidate.in_flight and (few or idle_s >= prefill_s)
 
     def _spare(self, plan: Plan, candidate: Candidate, idle_before: float) -> float:
         replica, prompt = self._replicas[candidate.target.name], plan.prompt
@@ -186,7 +201,7 @@ class Fleet:
 
     def _is_cold_session(self, plan: Plan, sessions: Sessions) -> bool:
         first, prompt = plan.candidates[0], plan.prompt
-        if 2 * first.warm_tokens >= prompt.tokens or not first.target.self_hosted:
+        if not first.is_cold(prompt) or not first.target.self_hosted:
             return False
         capacity = self._replicas[first.target.name].shadow.capacity
         cold = (prompt.tokens - first.warm_tokens) * prompt.scale
@@ -227,20 +242,20 @@ class Fleet:
             del self.queues[name]
         return None
 
+    def _waiting(self) -> list[Ticket]:
+        return self.room + [each for queue in self.queues.values() for each in queue]
+
     def _surplus(self) -> Ticket:
         """The newest request of the tenant that has most waiting."""
-        waiting, sizes = (
-            self.room + [each for queue in self.queues.values() for each in queue],
-            Counter[str | None](),
-        )
+        waiting, sizes = self._waiting(), Counter[str | None]()
         for ticket in waiting:
             sizes[ticket.caller.tenant] += ticket.size
         return max(waiting, key=lambda ticket: (sizes[ticket.caller.tenant], ticket.arrived_at))
 
     def _sessions_of(self, plan: Plan) -> Sessions:
-        return self._sessions[plan.pool.targets[0].name]
+        return self._sessions[plan.pool.targets[0].name.partition("@")[0]]  # replicas are named GROUP@ADDRESS
 
-    def _pause_s(self, plan: Plan, now: float) -> float | None:
+    def _pause_s(self, plan: Plan, now: float) -> float:
         read = plan.candidates[0].read
         resident = (
             self._replicas[plan.candidates[0].target.name].shadow.residents.get(read.slot) if read else None

@@ -115,4 +115,4 @@ class Learnt:
 
 def _is_telling(prompt: Prompt, candidate: Candidate, now: float) -> bool:
     """Under heavy traffic, a sample of the warm requests says as much about speed as all of them."""
-    return 2 * candidate.warm_tokens < prompt.tokens or now - candidate.speed.at > 0.25
+    return candidate.is_cold(prompt) or now - candidate.speed.at > 0.25

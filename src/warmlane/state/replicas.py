@@ -16,6 +16,7 @@ RELOAD_SHARE = 0.2  # of its prefill, what fetching a prefix from a shared tier 
 SURPRISE = 0.5  # of the prompt; a smaller error in a prediction corrects nothing
 MIN_EVIDENCE_TOKENS = 512
 SLOT_IDLE_S = 600
+MIN_SEATED_TOKENS = 256
 FOREIGN_SHARE = 0.05  # of the cache; less prefill than this may be an error in our own count
 
 
@@ -27,6 +28,7 @@ class Replica:
         self.busy_until = 0.0  # when that should be done
         self.running = self.foreign = 0  # requests of ours, and of others
         self.foreign_before = 0
+        self.hits = False  # it has reported one
         self.unexplained = 0.0  # prompt tokens that it has computed, less those of our requests
         self.seats: list[int] = []  # llama.cpp's slots: the conversation in each
         self.status = EngineStatus()
@@ -73,11 +75,11 @@ class Replicas:
 
     def went_cold(self, flight: Flight) -> bool:
         """Looks again at a request that we held, whose prefix may have been evicted meanwhile."""
-        candidate, half = flight.candidate, flight.prompt.tokens / 2
-        was_warm = candidate.warm_tokens >= half
+        candidate, prompt = flight.candidate, flight.prompt
+        was_cold = candidate.is_cold(prompt)
         if candidate.read and not candidate.target.shared_tier:
-            _find_read(candidate, flight.prompt, self[candidate.target.name].shadow)
-        return was_warm and candidate.warm_tokens < half
+            _find_read(candidate, prompt, self[candidate.target.name].shadow)
+        return candidate.is_cold(prompt) and not was_cold
 
     def _unhold(self, flight: Flight) -> None:
         del self[flight.candidate.target.name].held[id(flight)]
@@ -120,6 +122,7 @@ class Replicas:
             replica.busy_until = now
         if flight.outcome.result in ("error", "failed") and flight.outcome.ttft_s is None:
             replica.shadow.cut(flight.slot, candidate.warm_tokens * prompt.scale)
+        replica.shadow.fit()
         self.prefilled(flight, now)
         if usage.read_tokens is None or not usage.input_tokens or not prompt.tokens:
             return
@@ -130,8 +133,14 @@ class Replicas:
         error = usage.read_tokens / usage.input_tokens - expected
         if usage.input_tokens < MIN_EVIDENCE_TOKENS:
             return
+        replica.hits |= usage.read_tokens > 0
         if error < -SURPRISE and flight.idle_since is not None:
-            replica.shadow.missed(replica.shadow.used_since(flight.idle_since))
+            # A miss says that the cache is small only if it works, and if others came between.
+            if (
+                replica.hits
+                and (used := replica.shadow.used_since(flight.idle_since)) > 1.5 * usage.input_tokens
+            ):
+                replica.shadow.missed(used)
         elif candidate.held and expected < SURPRISE:
             deepest = max(candidate.held, key=DEPTH)
             if prompt.tokens_at(deepest.depth) / prompt.tokens - expected > SURPRISE:
@@ -141,6 +150,11 @@ class Replicas:
         """llama.cpp gives a prompt the slot that is most like it, which overwrites a similar conversation."""
         replica = self[flight.candidate.target.name]
         seats, residents = replica.seats, replica.shadow.residents
+        seated = {*seats, flight.slot}
+        if flight.prompt.tokens < MIN_SEATED_TOKENS or not seats:
+            return None
+        if sum(residents[slot].running for slot in seated if slot in residents) < replica.running:
+            return None  # another request may be in any slot, and this one would have to wait for it
         if flight.slot in seats:
             return seats.index(flight.slot) if residents[flight.slot].running == 1 else None
         for index, slot in enumerate(seats):
@@ -166,6 +180,8 @@ class Replicas:
         foreign = max(0, (status.running or 0) + (status.waiting or 0) - replica.running)
         replica.foreign, replica.foreign_before = min(foreign, replica.foreign_before), foreign
         replica.unexplained = replica.unexplained + computed if counts and not restarted else 0
+        if not (replica.running or computed):  # what we expected it to compute was cancelled or refused
+            replica.unexplained = max(0, replica.unexplained)
         if replica.unexplained > FOREIGN_SHARE * (shadow.capacity or inf):
             shadow.start(slot := next(self._slots), replica.unexplained, 0, 0, now)
             shadow.finish(slot, 0)  # nobody of ours will come back for it

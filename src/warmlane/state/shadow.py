@@ -59,7 +59,8 @@ class Shadow:
         self.used += max(0, tokens - resident.kept)
         resident.kept, resident.running = max(tokens, resident.kept), resident.running + 1
         self.residents.move_to_end(slot)
-        self._fit()
+        if tokens <= (self.capacity or tokens):  # a larger prompt is likely to be refused
+            self.fit()
 
     def finish(self, slot: int, now: float) -> None:
         if resident := self.residents.get(slot):
@@ -125,6 +126,6 @@ class Shadow:
         for slot in gone:
             del self.residents[slot]
 
-    def _fit(self) -> None:
+    def fit(self) -> None:
         if self.used > (self.capacity or self.used) or len(self.residents) > MAX_RESIDENTS:
             self.shrink_to(self.capacity or self.used)

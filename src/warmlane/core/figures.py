@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-UNKNOWN = "\N{EN DASH}"
+UNKNOWN = "-"
 
 
 def money(usd: float | None) -> str:
