@@ -114,6 +114,15 @@ def parse(text: str) -> Config:
     for section, kind in (("upstreams", UpstreamConfig), ("models", ModelConfig), ("tenants", TenantConfig)):
         if isinstance(named := tables.get(section), dict):
             for name, table in named.items():
+                if (
+                    isinstance(table, dict)
+                    and section == "models"
+                    and "targets" not in table
+                    and any(isinstance(each, dict) for each in table.values())
+                ):
+                    raise InputError(
+                        f'models.{name}: put a name with a dot in quotes, as in [models."qwen2.5-7b"]'
+                    )
                 _convert(table, kind, f"{section}.{name}")
     return _convert(tables, Config, "")
 

@@ -16,6 +16,7 @@ UPSTREAM = '[upstreams.a]\nprovider = "vllm"\nurl = "http://127.0.0.1:1"\n'
         (UPSTREAM.replace("vllm", "vlm"), "upstreams.a"),
         (UPSTREAM.replace("http://", ""), "must look like http://HOST:PORT"),
         (UPSTREAM + 'api_key_env = "NOT_SET_ANYWHERE"', "NOT_SET_ANYWHERE is not set"),
+        (UPSTREAM + '[models.qwen2.5]\ntargets = ["a"]', "in quotes"),
         (UPSTREAM + '[models.m]\ntargets = ["b"]', "there is no [upstreams.b]"),
     ],
 )

@@ -168,3 +168,19 @@ async def test_a_fault_of_ours_costs_neither_the_reply_nor_its_row(gateway, scri
     assert (await client.post(chat())).status == 200
     assert host.seen[0].json == chat()
     assert [row["result"] for row in await client.rows()] == ["ok"]
+
+
+async def test_a_failing_upstream_is_logged_once_and_shown_as_down(gateway, scripted, clock, caplog):
+    dead, sound = await scripted(), await scripted()
+    await dead.stop()
+    client = await gateway(pool("vllm", [dead, sound]), clock)
+    for seed in range(3):
+        await client.post(chat(words(100, seed)))
+    await client.rows()
+    clock.advance(300)
+    assert caplog.text.count("a call failed: no reply, unreachable") == 1
+    name = dead.url.replace("http://", "vllm@")
+    assert (
+        f'warmlane_upstream_up{{upstream="{name}"}} 0.0'
+        in (await client.send("GET", "/metrics")).body.decode()
+    )

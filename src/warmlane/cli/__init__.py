@@ -1,7 +1,5 @@
 """The command line: one module a command. Each imports its heavy libraries only when it runs."""
 
-from collections.abc import Callable
-
 import typer
 
 from warmlane.cli.analyze import analyze
@@ -26,7 +24,6 @@ def main() -> None:
     """A cache-aware LLM gateway: keeps each prompt on its warm cache and shows what that saves."""
 
 
-COMMANDS: tuple[Callable[..., None], ...] = (serve, report, audit)
 app.command()(command(serve))
 app.command()(command(demo))
 app.command(context_settings=RUN_SETTINGS)(command(run))

@@ -39,6 +39,14 @@ def command(run: Callable[P, None]) -> Callable[P, None]:
     return guarded
 
 
+def ledger_of(ledger: str | None, config: Path | None) -> str | None:
+    if ledger or not config:
+        return ledger
+    from warmlane.config import load
+
+    return load(config).server.ledger
+
+
 def print_json(value: object) -> None:
     import msgspec
 

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warmlane.cli.common import JsonFlag, LedgerOption, print_json
+from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, ledger_of, print_json
 from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 def explain(
     request_id: Annotated[str, typer.Argument(help="From the reply's x-warmlane-request-id header.")],
     ledger: LedgerOption = None,
+    config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Tell one request's story: where it went and why, and why it missed."""
@@ -20,7 +21,7 @@ def explain(
     from warmlane.ledger import database
     from warmlane.ledger.requests import read_request
 
-    with database.reading(path := database.locate(ledger)) as connection:
+    with database.reading(path := database.locate(ledger_of(ledger, config))) as connection:
         story = read_request(connection, ascii(request_id.strip())[1:-1]) if connection else None
     if story is None:
         raise InputError(
@@ -59,6 +60,9 @@ def _print(story: "RequestStory") -> None:
         "Cost": story.cost_basis
         and f"{money(story.cost_usd)} {story.cost_basis}; {money(story.no_cache_cost_usd)} with no cache",
         "Outcome": outcome + (f" ({story.change})" if story.change else ""),
+        "Error": " ".join(str(each) for each in (final.status, final.error) if each)
+        if final.result != "ok"
+        else None,
         "Where": place,
         "Lost": story.lost_tokens
         and f"{count(story.lost_tokens)} tokens, {money(story.lost_usd)} (estimated)",

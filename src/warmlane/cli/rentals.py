@@ -40,6 +40,8 @@ def rentals(
         print_json({"rentals": [asdict(lease) | more for lease, more in zip(running, figures, strict=True)]})
     else:
         _print(running, now)
+    for released in set(release or ()) - {lease.id for lease in failed}:
+        typer.echo(f"Released {released}", err=True)
     for lease in failed:
         typer.echo(f"warmlane: {lease.upstream} did not delete {lease.id}", err=True)
     raise typer.Exit(1 if failed else 0)

@@ -69,7 +69,9 @@ def print_result(result: dict[str, Any]) -> None:
         for name, figures in result["policies"].items():
             grid.add_row(name, *cells(figures), _ratio(figures))
     out.print(grid, "")
-    if "sweep" in result:
+    if any(
+        each.hit_rate is not None for point in result.get("sweep", ()) for each in point.policies.values()
+    ):
         out.print(plain(f"For a first token within {setup['target_p90_s']:g} s, nine times in ten:", "bold"))
         counts = [point.replicas for point in result["sweep"]]
         out.print(*(_answer(need, counts) for need in result["needs"]), "", sep="\n")

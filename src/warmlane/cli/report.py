@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from warmlane.cli import filters
-from warmlane.cli.common import JsonFlag, LedgerOption, print_json
+from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, ledger_of, print_json
 
 
 def report(
     ledger: LedgerOption = None,
+    config: ConfigOption = None,
     as_json: JsonFlag = False,
     csv: filters.CsvFlag = False,
     by: filters.By = "cause",
@@ -25,7 +26,7 @@ def report(
 
     start, end = filters.period(since, until)
     selection = Selection(since=start, until=end, tenant=tenant, model=model, upstream=upstream)
-    result = read_report(ledger, selection)
+    result = read_report(ledger_of(ledger, config), selection)
     if as_json:
         print_json(report_text.as_json(result))
     elif csv:

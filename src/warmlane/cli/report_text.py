@@ -91,13 +91,7 @@ def headline(result: Report) -> RenderableType:
         Column(no_wrap=True), Column(justify="right", style="bold", no_wrap=True), padding=(0, 2)
     )
     grid.add_row("Requests", f"{totals.requests:,}", period)
-    grid.add_row(
-        "Hit rate",
-        percent(totals.hit_rate),
-        "no host reported its cache reads"
-        if totals.hit_rate is None
-        else f"{count(totals.cache_read_tokens)} of {count(totals.input_tokens)} input tokens were cached",
-    )
+    grid.add_row("Hit rate", percent(totals.hit_rate), _hits(totals))
     grid.add_row("Spend", money(totals.cost_usd), spend or "no charge or price is known")
     grid.add_row(
         "Net savings",
@@ -110,12 +104,21 @@ def headline(result: Report) -> RenderableType:
         grid.add_row(
             "  by Warmlane", money(totals.warmlane_savings_usd), "estimated, against the clients' own caching"
         )
-    for name, usd in (("  after pings", totals.keep_alive_usd), ("  after rent", totals.rent_usd)):
+    for name, usd in (("Paid for pings", totals.keep_alive_usd), ("Paid in rent", totals.rent_usd)):
         if usd:
             grid.add_row(name, money(usd), "counted in the spend")
     if totals.lost_usd:
         grid.add_row("Lost to misses", money(totals.lost_usd), "estimated, against the same requests warm")
     return grid
+
+
+def _hits(totals: Totals) -> str:
+    if totals.hit_rate is None:
+        return "no host reported its cache reads"
+    # The counts also cover pings, cache objects and hosts that report no reads.
+    if abs(totals.hit_rate - (totals.cache_read_tokens or 0) / (totals.input_tokens or 1)) > 0.0005:
+        return "of the input tokens of requests whose host reported its reads"
+    return f"{count(totals.cache_read_tokens)} of {count(totals.input_tokens)} input tokens were cached"
 
 
 def _losses(result: Report) -> RenderableType | None:
@@ -132,7 +135,7 @@ def _losses(result: Report) -> RenderableType | None:
         fixes.setdefault(place.fix, []).append(number)
     advice = [f"{', '.join(map(str, numbers))}: {fix}" for fix, numbers in fixes.items()]
     advice += [
-        f"{OPT_IN[name]} would have saved up to {money(usd)}."
+        f"{OPT_IN[name]} would have saved up to {money(usd)}, where it was off or had not yet begun."
         for name, usd in result.opt_in_savings_usd.items()
     ]
     return Group(grid, "", *advice) if places else None

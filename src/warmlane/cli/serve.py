@@ -75,18 +75,24 @@ async def _until_stopped(read: Callable[[], "Config"]) -> None:
 async def _reload(gateway: "Gateway", read: Callable[[], "Config"]) -> None:
     log = logging.getLogger("warmlane")
     try:
-        await gateway.reload(read())
+        await gateway.reload(wanted := read())
     except InputError as error:
-        log.error("the configuration was not reloaded: %s", error)
-    else:
-        log.info("reloaded; changes to [server], [caching] and [alerts] need a restart")
+        return log.error("the configuration was not reloaded: %s", error)
+    services = gateway.services
+    log.info("reloaded: %d upstreams, %d tenants", len(services.routes.upstreams), len(wanted.tenants))
+    if wanted != services.config:
+        log.warning("changes to [server], [caching] and [alerts] need a restart")
+    return None
 
 
 def _banner(gateway: "Gateway") -> str:
     url, routes = gateway.url, gateway.services.routes
     lines = [f"Warmlane is listening on {url}"]
     if routes.everyone:
-        lines += [f"  {url}/v1  ->  {upstream.name}" for upstream in routes.upstreams]
+        lines.append(f"  Base URL: {url}/v1 for OpenAI's SDKs, {url} for Anthropic's and Google's")
+        lines += [
+            f"    {upstream.name}  ->  {upstream.origin}{upstream.base_path}" for upstream in routes.upstreams
+        ]
         if any(
             r.keyless and not r.forwards_credentials for r in routes.by_model.values() or [routes.everyone]
         ):
@@ -100,4 +106,6 @@ def _banner(gateway: "Gateway") -> str:
             f"    ANTHROPIC_BASE_URL={url}/anthropic",
             f"    GOOGLE_GEMINI_BASE_URL={url}/gemini",
         ]
-    return "\n".join([*lines, f"  Ledger: {gateway.services.ledger.location}"])
+    return "\n".join(
+        [*lines, f"  Dashboard: {url}/dashboard", f"  Ledger: {gateway.services.ledger.location}"]
+    )

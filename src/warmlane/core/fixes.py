@@ -44,6 +44,7 @@ BY_CAUSE = {
     "too_short": "Nothing is cached below this model's minimum length. Move stable content to the front.",
     "no_marker": (
         "This host caches only up to a marker. Mark the end of the shared part, in a block of its own."
+        " The gateway leaves out its own marker where, by the traffic so far, a write would not pay."
     ),
     "expired": (
         'The entry lapsed during a pause. Use the 1h lifetime ("ttl": "1h") if the host has one and such'

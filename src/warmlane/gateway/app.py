@@ -34,6 +34,8 @@ async def handle(services: Services, http: web.BaseRequest) -> web.StreamRespons
             http.transport.close()
         refusal = Refusal(500, "internal_error", "The gateway failed; its log has the details.")
     services.metrics.refusals[refusal.code] += 1
+    if refusal.status == 429:
+        services.warn("the fleet is overloaded, so some requests get 429; see warmlane_refusals_total")
     response = refusal.response(http)
     response.headers[REQUEST_ID] = request_id
     return response

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 
 from msgspec import Struct, field
@@ -38,10 +38,8 @@ class Series(Struct):
 
 
 class Metrics(Collector):
-    def __init__(
-        self, dispatcher: Dispatcher, fleet: Fleet, ledger: Ledger, alerts: Alerts, clock: Callable[[], float]
-    ) -> None:
-        self._dispatcher, self._ledger, self._clock = dispatcher, ledger, clock
+    def __init__(self, dispatcher: Dispatcher, fleet: Fleet, ledger: Ledger, alerts: Alerts) -> None:
+        self._dispatcher, self._ledger = dispatcher, ledger
         self._fleet, self._alerts = fleet, alerts
         self._series: dict[tuple[str, str, str], Series] = {}
         self._models: set[str] = set()
@@ -122,11 +120,13 @@ class Metrics(Collector):
 
     def _condition(self) -> Iterator[Metric]:
         up = GaugeMetricFamily(
-            "warmlane_upstream_up", "0 while an upstream is out of reach.", labels=["upstream"]
+            "warmlane_upstream_up",
+            "0 from a failed connection until a request succeeds.",
+            labels=["upstream"],
         )
         in_flight = GaugeMetricFamily("warmlane_in_flight", "Attempts under way.", labels=["upstream"])
         for name, load in self._dispatcher.loads.items():
-            up.add_metric([name], self._dispatcher.health.down_until(name) <= self._clock())
+            up.add_metric([name], self._dispatcher.health.is_up(name))
             in_flight.add_metric([name], load.in_flight)
         refusals = _counter(
             "refusals", "Requests that the gateway answered with an error of its own.", "code"

@@ -12,6 +12,9 @@ from warmlane.config import Config, key_in
 from warmlane.core.attempt import Attempt
 from warmlane.core.budget import DAY_S
 from warmlane.core.errors import InputError
+from warmlane.core.failover import NOT_ALLOWED, is_transient
+from warmlane.core.figures import printable
+from warmlane.core.recent import Recent
 from warmlane.core.spending import Allowance
 from warmlane.gateway.alerts import Alerts
 from warmlane.gateway.engines import Engines
@@ -56,11 +59,12 @@ class Services:
         # `run` shares the ledger with a standing gateway, and must not replace what that has learnt.
         self._snapshot = "dispatcher" if config.server.port else "passing dispatcher"
         self.dispatcher = dispatcher = _restored(ledger, self._snapshot)
+        self._warned: Recent[str, float] = Recent(1000)
         self.on_record: Callable[[Attempt], None] | None = None
         self.waiting = Waiting(Fleet(dispatcher), clock)
         self.engines = Engines(dispatcher, session, clock)
         self.alerts, self._watch = Alerts(session, _webhook_url(config)), Watch()
-        self.metrics = Metrics(dispatcher, self.waiting.fleet, ledger, self.alerts, clock)
+        self.metrics = Metrics(dispatcher, self.waiting.fleet, ledger, self.alerts)
         self.explanations = Explanations(self.record)
         self.pins, self.routers, self.holds, self.repairs = (
             Pins(ledger),
@@ -106,10 +110,20 @@ class Services:
         self.ledger.append(attempt)
         self.metrics.observe(attempt)
         self._watch.observe(attempt)
+        if attempt.result in ("failed", "cut") or (
+            attempt.result == "error" and _is_hosts_fault(attempt.status)
+        ):
+            self.warn(f"{attempt.upstream}: a call failed: {attempt.status or 'no reply'}, {attempt.error}")
         if attempt.kind == "ping":
             self.dispatcher.changes += 1  # the day's budget is in the snapshot
         if self.on_record:
             self.on_record(attempt)
+
+    def warn(self, message: str) -> None:
+        """At most once a minute for each message."""
+        if self._warned.get(message) != (minute := self.clock() // 60):
+            self._warned.put(message, minute)
+            log.warning("%s", printable(message))
 
     async def raise_alerts(self) -> None:
         now, records = self.clock(), self.dispatcher.learnt.records.items()
@@ -144,6 +158,10 @@ class Services:
         except TimeoutError:
             log.warning("some rented caches were not deleted in time; the next start will see to them")
         self._book.shut()
+
+
+def _is_hosts_fault(status: int | None) -> bool:
+    return is_transient(status) or status in NOT_ALLOWED
 
 
 def _webhook_url(config: Config) -> str | None:

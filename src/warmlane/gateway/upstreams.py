@@ -1,5 +1,6 @@
 """The servers that requests go to, built from the configuration."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -20,6 +21,8 @@ from warmlane.net.client import proxy_for
 from warmlane.net.discovery import DISCOVERED, replicas_at
 from warmlane.net.urls import joined
 from warmlane.wire.endpoints import endpoint_of
+
+_ENDPOINT = re.compile(r"/(chat/completions|completions|responses|messages)$")  # pasted with the base URL
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,7 +71,7 @@ def configured(group: str, config: UpstreamConfig, catalog: Catalog) -> list[Ups
         raise InputError(f"{where}: give `url` or `urls`, not both")
     own_url = provider.url and provider.url + provider.api_path
     given = config.urls or tuple(filter(None, [config.url or own_url]))
-    urls = [checked_url(each, where) for url in given for each in replicas_at(url, where)]
+    urls = [_ENDPOINT.sub("", checked_url(each, where)) for url in given for each in replicas_at(url, where)]
     drained = {checked_url(url, f"{where}.drain") for url in config.drain}
     events = {checked_url(url, f"{where}.kv_events"): each for url, each in config.kv_events.items()}
     if (stray := (drained | events.keys()).difference(urls)) and not is_discovered(config):

@@ -34,6 +34,10 @@ class Health:
     def down_until(self, name: str) -> float:
         return (self._down.get(name) or (0, 0))[1]
 
+    def is_up(self, name: str) -> bool:
+        """False from a failed connection until a request succeeds."""
+        return not (self._down.get(name) or (0, 0))[0]
+
     def fit(self, names: Iterable[str], now: float) -> list[str]:
         """Those that are not down, or all of them if none is up."""
         up = [name for name in names if self.down_until(name) <= now] if now < self._troubled_until else None
