@@ -73,8 +73,16 @@ class ServerConfig(Terms, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     ledger: str | None = None
+    retention_days: Amount = 90  # of the ledger's single rows; totals are kept. 0: for ever
+    state: str | None = None
+    workers: Annotated[int, Meta(ge=1, le=256)] = 1
     watch: bool = False
+    log_format: Literal["text", "json"] = "text"
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 3600
+    client_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 120  # without sending or reading a byte
+    in_flight_mb: Annotated[int, Meta(ge=1)] = 512  # of request bodies, in one process
+    unready_s: Amount = 0  # after SIGTERM, how long a balancer gets to notice before the port closes
+    drain_s: Amount = 20  # Kubernetes and systemd wait longer than this before they kill
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     admin_key_env: str | None = None

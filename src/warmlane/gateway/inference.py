@@ -3,23 +3,17 @@
 import asyncio
 
 from aiohttp import web
-from xxhash import xxh3_64_intdigest
 
 from warmlane.core.failover import Step, most_telling, next_step
-from warmlane.core.plan import Plan, Pool
-from warmlane.core.prompt import Prompt
-from warmlane.gateway import bodies, headers
+from warmlane.core.plan import Plan
+from warmlane.gateway import bodies
 from warmlane.gateway.attempt import LiveAttempt
 from warmlane.gateway.call import Call
 from warmlane.gateway.editing import repaired
-from warmlane.gateway.faults import log_fault
+from warmlane.gateway.planning import plan_for, pool_for
 from warmlane.gateway.refusal import Refusal
-from warmlane.gateway.routes import MAX_MODEL_NAME
 from warmlane.state.fleet import Ticket
-from warmlane.state.flight import Caller
 from warmlane.wire.endpoints import Endpoint
-from warmlane.wire.format import Request
-from warmlane.wire.router import wishes_of
 
 
 async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
@@ -27,9 +21,9 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
     request = endpoint.wire.read(await bodies.decoded(call.http, body), endpoint.model, endpoint.streams)
     services, flight, arrived_at = call.services, None, None
     while not flight:
-        pool = await _pool(call, request)
+        pool = await pool_for(call, request)
         received = repaired(call, body, request, pool.targets)
-        plan = await _plan(call, received.request.prompt, pool)
+        plan = await plan_for(call, received.request.prompt, pool)
         if not pool.self_hosted:
             break
         now = services.clock()
@@ -63,37 +57,6 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
     finally:
         for attempt in attempts:
             attempt.close(final=attempt is (final or attempts[-1]))
-
-
-async def _pool(call: Call, request: Request) -> Pool:
-    services, prompt = call.services, request.prompt
-    if len(prompt.model) > MAX_MODEL_NAME:
-        raise Refusal(400, "invalid_model", f"The model's name is over {MAX_MODEL_NAME} characters long.")
-    call.choose_route(prompt.model.rpartition("models/")[2] if call.creates_cache else prompt.model)
-    keys = headers.credentials_of(call.http) if call.sends_credentials else []
-    wishes = wishes_of(request.document, prompt.model) if call.route.has_router and call.takes_edits else None
-    if wishes:
-        credentials = {"Authorization": f"Bearer {keys[0]}"} if keys else {}
-        call.route = await services.routers.expanded(
-            call.route, prompt.model, wishes, credentials, services.clock()
-        )
-        keys.append(wishes.policies.hex())  # a host that one policy bars is not down for the others
-    call.caller = Caller(call.tenant, xxh3_64_intdigest(ascii(keys).encode()) if keys else 0)
-    return call.route.pool(prompt.model, prompt.format, call.allowed)
-
-
-async def _plan(call: Call, prompt: Prompt, pool: Pool) -> Plan:
-    services, owner = call.services, None
-    if prompt.refs and call.tracks_objects:
-        owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
-    now = services.clock()
-    allowance = services.allowance(now) if call.takes_edits else None
-    try:
-        return services.dispatcher.plan(prompt, pool, call.caller, now, allowance, owner)
-    except Exception as error:  # a fault of ours must not fail the request, so it goes as if it were empty
-        log_fault(call.id, error)
-        blank = Prompt(format=prompt.format, model=prompt.model, refs=prompt.refs)
-        return services.dispatcher.plan(blank, pool, call.caller, now, None, owner)
 
 
 def _close_failures(attempts: list[LiveAttempt]) -> None:

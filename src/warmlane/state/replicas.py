@@ -1,6 +1,5 @@
 """What we know of each of our own engines: its cache, its slots, and the traffic that bypasses us."""
 
-from itertools import count
 from math import inf
 
 from warmlane.core.engine_status import EngineStatus
@@ -40,13 +39,16 @@ class Replica:
 
 class Replicas:
     def __init__(self, now: float) -> None:
-        # Slots outlive this process in the saved index, so they must never be numbered the same again.
-        self._first_slot = int(now * 1e6)
-        self._slots = count(self._first_slot)
+        self._first_slot = self._last_slot = int(now * 1e6)
         self.by_name: dict[str, Replica] = {}
 
     def __getitem__(self, name: str) -> Replica:
         return self.by_name.get(name) or self.by_name.setdefault(name, Replica(self._first_slot))
+
+    def _new_slot(self, now: float) -> int:
+        """Numbered by the clock, since other gateways, and later ones, must not use the same number."""
+        self._last_slot = max(self._last_slot + 1, int(now * 1e6))
+        return self._last_slot
 
     def narrow(self, candidate: Candidate, plan: Plan, now: float) -> None:
         """Cut a candidate's warm prefix to what its cache should still hold, and its backlog to our wait."""
@@ -92,9 +94,9 @@ class Replicas:
         shadow = replica.shadow
         self._unhold(flight)
         read = candidate.read
-        flight.slot = (
-            read.slot if read and match.continues and read.depth == match.depth else next(self._slots)
-        )
+        if not flight.slot:  # another gateway's flight comes with one
+            continues = read and match.continues and read.depth == match.depth
+            flight.slot = read.slot if read and continues else self._new_slot(now)
         shared = candidate.warm_tokens * prompt.scale
         shadow.start(flight.slot, prompt.tokens * prompt.scale, read.slot if read else 0, shared, now)
         replica.unexplained -= prompt.tokens * prompt.scale - shared
@@ -183,7 +185,7 @@ class Replicas:
         if not (replica.running or computed):  # what we expected it to compute was cancelled or refused
             replica.unexplained = max(0, replica.unexplained)
         if replica.unexplained > FOREIGN_SHARE * (shadow.capacity or inf):
-            shadow.start(slot := next(self._slots), replica.unexplained, 0, 0, now)
+            shadow.start(slot := self._new_slot(now), replica.unexplained, 0, 0, now)
             shadow.finish(slot, 0)  # nobody of ours will come back for it
             replica.unexplained = 0
 
