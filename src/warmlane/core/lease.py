@@ -15,7 +15,7 @@ class Lease(Struct, kw_only=True, eq=False):
     id: str
     owner: Literal["warmlane", "client"]
     state: Literal["pending", "active", "released"]  # pending: recorded, and perhaps created
-    holder: int  # the process that looks after it
+    holder: str  # the gateway that looks after it
     api: Api
     provider: str
     upstream: str

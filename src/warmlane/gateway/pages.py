@@ -1,19 +1,37 @@
-"""Serves the dashboard, to those who may see it."""
+"""The gateway's own pages, for those who may see them."""
 
 import asyncio
 from importlib import import_module
 
 from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from warmlane.core.errors import InputError
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.services import Services
 
+OWN_PATHS = ("/healthz", "/readyz", "/metrics", "/dashboard")
 HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="Warmlane: the password is the admin key", charset="UTF-8"'}
 
 
-async def dashboard(services: Services, http: web.BaseRequest) -> web.Response:
+async def own_page(services: Services, http: web.BaseRequest, path: str) -> web.StreamResponse | None:
+    """For a path that starts with one of OWN_PATHS; None if it is not ours after all.
+
+    It checks the request's source itself, since probes come under any name.
+    """
+    if path == "/healthz":
+        return web.json_response({"status": "ok"})
+    services.guard.check_source(http)
+    if path == "/metrics":
+        services.guard.check_admin(http)
+        return web.Response(body=services.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    if path == "/dashboard" or path.startswith("/dashboard/"):
+        return await _dashboard(services, http)
+    return None
+
+
+async def _dashboard(services: Services, http: web.BaseRequest) -> web.Response:
     try:
         services.guard.check_admin(http)
     except Refusal as refusal:
@@ -61,3 +79,6 @@ def _base_urls(services: Services, url: str) -> dict[str, str]:
         "ANTHROPIC_BASE_URL": f"{url}/anthropic",
         "GOOGLE_GEMINI_BASE_URL": f"{url}/gemini",
     }
+
+
+dashboard = _dashboard

@@ -86,7 +86,7 @@ class Book:
 def is_orphan(lease: Lease) -> bool:
     """Whether it is open, and no other live gateway on this ledger looks after it."""
     try:
-        os.kill(lease.holder, 0)  # signal 0 only asks whether the process exists
+        os.kill(int(lease.holder), 0)  # signal 0 only asks whether the process exists
     except OSError:
         return lease.state != "released"
-    return lease.state != "released" and lease.holder == os.getpid()
+    return lease.state != "released" and int(lease.holder) == os.getpid()

@@ -52,7 +52,7 @@ class ClientRentals:
                 id=new_request_id(now),
                 owner="client",
                 state="active",
-                holder=os.getpid(),
+                holder=str(os.getpid()),
                 api=api,
                 provider=upstream.provider.name,
                 upstream=upstream.name,

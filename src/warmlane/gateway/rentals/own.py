@@ -102,7 +102,7 @@ class OwnRentals:
                     id=new_request_id(now),
                     owner="warmlane",
                     state="pending",
-                    holder=os.getpid(),
+                    holder=str(os.getpid()),
                     api=rental.api,
                     provider=upstream.provider.name,
                     upstream=upstream.name,
