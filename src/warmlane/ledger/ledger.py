@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from sqlalchemy import Connection, select
 
@@ -26,9 +27,11 @@ KEYS_PER_QUERY = 1000
 class Ledger:
     """Opens a ledger, creating and migrating it as needed. Any thread may call any method."""
 
-    def __init__(self, location: str | None = None) -> None:
+    def __init__(self, location: str | None = None, retention_days: float = 0) -> None:
         path = database.locate(location)
-        self.location = str(path)
+        self.location = self.label = str(path)
+        self.shared = False
+        self.folder = path.with_name(f"{path.name}-local")
         self.dropped = 0  # attempts and pins that will never be written
         self._engine = database.open_for_writing(path)
         # Items stay queued until they are committed, so a reader finds each in one place or the other.
@@ -41,6 +44,18 @@ class Ledger:
         self._pruned_at = 0.0
         self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
         self._thread.start()
+
+    @property
+    def healthy(self) -> bool:
+        return not self._failing
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue.attempts) + len(self._queue.pins)
+
+    def local_file(self, name: str) -> Path:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        return self.folder / name
 
     def append(self, attempt: Attempt) -> None:
         """Queue a row; do not change it afterwards. A repeated (request_id, number) is ignored."""
