@@ -1,7 +1,6 @@
 """Where each request is sorted: our own pages, inference, or relay."""
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST
 
 from warmlane.core.errors import InputError
 from warmlane.gateway.call import Call
@@ -9,7 +8,7 @@ from warmlane.gateway.call_id import new_request_id
 from warmlane.gateway.faults import log_fault
 from warmlane.gateway.headers import REQUEST_ID
 from warmlane.gateway.inference import infer
-from warmlane.gateway.pages import dashboard
+from warmlane.gateway.pages import OWN_PATHS, own_page
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.relay import relay
 from warmlane.gateway.services import Services
@@ -34,7 +33,7 @@ async def handle(services: Services, http: web.BaseRequest) -> web.StreamRespons
             http.transport.close()
         refusal = Refusal(500, "internal_error", "The gateway failed; its log has the details.")
     services.metrics.refusals[refusal.code] += 1
-    if refusal.status == 429:
+    if refusal.code == "fleet_overloaded":
         services.warn("the fleet is overloaded, so some requests get 429; see warmlane_refusals_total")
     response = refusal.response(http)
     response.headers[REQUEST_ID] = request_id
@@ -43,16 +42,11 @@ async def handle(services: Services, http: web.BaseRequest) -> web.StreamRespons
 
 async def _sort(services: Services, http: web.BaseRequest, request_id: str) -> web.StreamResponse:
     path = http.raw_path.partition("?")[0]
-    if path == "/healthz":
-        return web.json_response({"status": "ok"})
+    if path.startswith(OWN_PATHS) and (page := await own_page(services, http, path)) is not None:
+        return page
     services.guard.check_source(http)
     if not path.startswith("/"):
         raise Refusal(400, "not_a_proxy", "Use the gateway as a base URL, not as an HTTP proxy.")
-    if path == "/metrics":
-        services.guard.check_admin(http)
-        return web.Response(body=services.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
-    if path == "/dashboard" or path.startswith("/dashboard/"):
-        return await dashboard(services, http)
     call = Call(services, http, request_id)
     if call.endpoint:
         return await infer(call, call.endpoint)
