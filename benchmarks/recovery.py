@@ -76,7 +76,7 @@ async def measure(stack, config):
     sessions, replies, failures = workload.sessions(), [], []
     async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as http:
         users = [
-            play(http, gateway.url, workload.user(sessions, f"user {n}"), replies, failures)
+            play(http, gateway.url, workload.user(sessions, 1, n), replies, failures)
             for n in range(USERS)
         ]
         load = asyncio.gather(*users)

@@ -32,7 +32,7 @@ class Reading:
 def run(policy, setting, seed, urls, sessions, options):
     for url in urls:
         vllm.reset_cache(url)
-    users = [workload.user(sessions, f"seed{seed}-user{number}") for number in range(setting.users)]
+    users = [workload.user(sessions, seed, number) for number in range(setting.users)]
     with policies.start(policy, urls, setting.cache, options) as gateway:
         header = policies.SESSION_HEADERS.get(policy)
         return figures(*uvloop.run(load(gateway, header, urls, users, setting)))

@@ -1,17 +1,14 @@
 """Real coding-agent sessions as chat requests, shrunk, with the trace's own prefix structure."""
 
 import json
-import random
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import dataclass
+from itertools import groupby
 
 from benchmarks import traces
 from benchmarks.fleet.settings import PROMPT_SCALE, TIME_SCALE
 from tests.support import llamacpp, vllm
+from warmlane.replay import users
 
-MAX_PROMPT_TOKENS = 262_144
-MAX_PAUSE_S = 300
-JOIN_WITHIN_S = 30
 BLOCK_TOKENS = traces.AGENT_BLOCK_TOKENS // PROMPT_SCALE
 
 # What SmolLM2's chat template adds to a message, and to a prompt.
@@ -40,30 +37,26 @@ def sessions():
     return [
         Session(turns, tools)
         for turns, tools in zip(traces.agent_sessions(subagents=False), tool_tokens, strict=True)
-        if turns and max(turn.input_tokens for turn in turns) <= MAX_PROMPT_TOKENS
+        if turns and max(turn.input_tokens for turn in turns) <= users.MAX_CONTEXT
     ]
 
 
-def user(sessions, name):
-    """One user's endless requests: sessions back to back, the first joined in the middle."""
-    rng = random.Random(name)
-    session = rng.choice(sessions)
-    joined = play(session, f"{name}-0", rng.randrange(len(session.turns)))
-    # A long first pause would pass for a user left unserved.
-    yield replace(next(joined), pause_s=rng.uniform(0, JOIN_WITHIN_S) / TIME_SCALE)
-    yield from joined
-    for number in count(1):
-        yield from play(rng.choice(sessions), f"{name}-{number}")
+def user(sessions, seed, number):
+    """One user's endless requests, drawn as `replay` draws them."""
+    pauses = [[turn.pause_s for turn in session.turns] for session in sessions]
+    steps = users.steps(pauses, seed, number, steady=False)
+    for (played, session), its_steps in groupby(steps, key=lambda step: step[:2]):
+        yield from play(sessions[session], f"seed{seed}-user{number}-{played}", its_steps)
 
 
-def play(session, session_id, first_turn=0):
+def play(session, session_id, steps):
     """Every playing of a session has text of its own, but for the tools."""
     cut = traces.message_cutter(session.turns)
     first_block = session.turns[0].runs[0].start
     tools = range(first_block, first_block + session.tool_tokens // traces.AGENT_BLOCK_TOKENS)
     encoded = {}
-    for turn in session.turns[first_turn:]:
-        messages, tokens, due = [], 0, 0
+    for *_, number, pause_s in steps:
+        turn, messages, tokens, due = session.turns[number], [], 0, 0
         for blocks in split(cut(turn), tools.stop):
             due += len(blocks) * BLOCK_TOKENS
             if blocks not in encoded:
@@ -76,7 +69,7 @@ def play(session, session_id, first_turn=0):
             tokens += length
         yield Request(
             session_id,
-            min(turn.pause_s, MAX_PAUSE_S) / TIME_SCALE,
+            pause_s / TIME_SCALE,
             body(messages, max(1, round(turn.output_tokens / TIME_SCALE))),
             tokens + REPLY_OPENING_TOKENS,
         )

@@ -4,11 +4,12 @@ from typing import Any
 
 from warmlane.cli.tables import console, plain, table
 from warmlane.core.figures import UNKNOWN, count, money, percent
-from warmlane.replay.fleet import MAX_CONTEXT, READ_FACTOR, Figures, playable
+from warmlane.replay.fleet import READ_FACTOR, Figures, playable
 from warmlane.replay.market import Offer
 from warmlane.replay.recording import Recording
 from warmlane.replay.sweep import Need, Point
 from warmlane.replay.traces import Trace
+from warmlane.replay.users import MAX_CONTEXT
 
 HEADINGS = ("Hit rate", "TTFT mean", "TTFT p90", "Max wait", "Req/s")
 FROM_LEDGER = "A ledger holds no prompts: what they share was rebuilt from token counts, and is approximate."

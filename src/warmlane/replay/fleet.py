@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from statistics import fmean
 
 from msgspec import Struct
@@ -15,6 +14,7 @@ from warmlane.replay.clock import VirtualClock
 from warmlane.replay.engine import TOKENS_PER_S, Cache, Engine, Job
 from warmlane.replay.ours import Warmlane
 from warmlane.replay.traces import Trace, Turn
+from warmlane.replay.users import MAX_CONTEXT, steps
 
 POLICIES: dict[str, type[peers.Router]] = {
     "warmlane": Warmlane,
@@ -26,8 +26,6 @@ POLICIES: dict[str, type[peers.Router]] = {
     "dynamo_tuned": peers.DynamoTuned,
 }
 PROGRESS_STEPS = 50
-MAX_PAUSE_S = 300
-MAX_CONTEXT = 262_144
 READ_FACTOR = 0.1  # for `input_cost_ratio`
 
 
@@ -37,6 +35,7 @@ class Setup:
     cache_tokens: int = 600_000
     speed: float = 1  # for a trace with times of its own
     users: int = 50  # for sessions
+    steady: bool = True  # see `users.steps`
     warmup_s: float = 900
     measure_s: float = 3600
     tokens_per_s: float = TOKENS_PER_S
@@ -110,27 +109,23 @@ class Run:
         return max(1, times[-1] - times[0]) / speed
 
     def _play_sessions(self, trace: Trace, setup: Setup) -> None:
-        """Each user plays sessions back to back, and joins in the middle of one."""
         if not (fitting := playable(trace)):
             raise InputError(f"every session is empty or grows beyond {MAX_CONTEXT:,} tokens")
-        plays = count(1)
+        pauses = [[turn.pause_s for turn in session] for session in fitting]
 
-        def turns(rng: random.Random) -> Iterator[tuple[Turn, int]]:
-            [session] = rng.choices(fitting, [len(each) for each in fitting])
-            rest = session[rng.randrange(len(session)) :]
-            while True:
-                play = next(plays)  # two users who draw one session share no more than its tools
-                for turn in rest:
-                    ids = turn.ids[: turn.head] + [each ^ play << 44 for each in turn.ids[turn.head :]]
-                    yield Turn(turn.at, ids, turn.ends, turn.output_tokens, turn.head, turn.pause_s), play
-                rest = rng.choice(fitting)
+        def turns(user: int) -> Iterator[tuple[Turn, int]]:
+            for play, session, number, pause_s in steps(pauses, setup.seed, user, steady=setup.steady):
+                # Two users who draw one session share no more than its tools.
+                turn, key = fitting[session][number], play * setup.users + user + 1
+                ids = turn.ids[: turn.head] + [each ^ key << 44 for each in turn.ids[turn.head :]]
+                yield Turn(turn.at, ids, turn.ends, turn.output_tokens, turn.head, pause_s), key
 
-        for _ in range(setup.users):
-            self._next(turns(random.Random(self._rng.random())), self._rng.uniform(0, 30))
+        for user in range(setup.users):
+            self._next(turns(user))
 
-    def _next(self, turns: Iterator[tuple[Turn, int]], pause_s: float | None = None) -> None:
+    def _next(self, turns: Iterator[tuple[Turn, int]]) -> None:
         turn, session = next(turns)
-        at = self.clock.now + (min(turn.pause_s, MAX_PAUSE_S) if pause_s is None else pause_s)
+        at = self.clock.now + turn.pause_s
         self.clock.call_at(
             at, lambda: setattr(self._send(turn, session), "on_finished", partial(self._next, turns))
         )
