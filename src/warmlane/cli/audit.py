@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, print_json
+from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, parse_count, print_json
 from warmlane.core.contract import Format
 from warmlane.core.errors import InputError
 
@@ -31,7 +31,10 @@ def audit(
     max_usd: Annotated[float, typer.Option(min=0, help="The most to spend.")] = 0.5,
     max_requests: Annotated[int, typer.Option(min=1, help="The most requests to one host.")] = 150,
     tokens: Annotated[
-        int | None, typer.Option(min=128, max=1_000_000, help="The prefix's length.", show_default="4700")
+        int | None,
+        typer.Option(
+            parser=parse_count, metavar="N", help="The prefix's length, such as 8k.", show_default="4700"
+        ),
     ] = None,
     markers: Annotated[
         bool | None, typer.Option(help="Send a cache marker.", show_default="where the host needs one")
@@ -68,6 +71,8 @@ def audit(
 
     if not isfinite(max_usd):
         raise InputError("--max-usd must be a number of dollars")
+    if tokens is not None and not 128 <= tokens <= 1_000_000:
+        raise InputError(f"--tokens {tokens}: expected 128 to 1,000,000")
     settings = load(config)
     subject = subject_of(
         url,

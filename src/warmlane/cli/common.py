@@ -1,6 +1,7 @@
 """Options and exits that every command shares."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +38,16 @@ def command(run: Callable[P, None]) -> Callable[P, None]:
             raise typer.Exit(2) from None
 
     return guarded
+
+
+def parse_count(text: str | int) -> int:
+    """A whole number, which may be written as 100k or 2.4M. An option's default arrives as it is."""
+    found = re.fullmatch(
+        r"(-?\d{1,13}|\d{1,9}\.\d+(?=[km]))([km]?)", str(text).strip().lower().replace("_", "")
+    )
+    if not found:
+        raise typer.BadParameter(f"{text!r} is not a count; write 100000, 100k or 2.4M")
+    return round(float(found[1]) * {"": 1, "k": 10**3, "m": 10**6}[found[2]])
 
 
 def ledger_of(ledger: str | None, config: Path | None) -> str | None:

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from warmlane.cli.common import ConfigOption, JsonFlag, command, print_json
+from warmlane.cli.common import ConfigOption, JsonFlag, command, parse_count, print_json
+from warmlane.cli.help import Command, group
 
 if TYPE_CHECKING:
     from warmlane.plan.text import Page
 
 T = TypeVar("T")
 
-plan = typer.Typer(
-    no_args_is_help=True, help="Calculators: when a cache pays, which host is cheapest, KV sizes."
-)
+plan = group("Calculators: when a cache pays, which host is cheapest, KV sizes.")
 
 LISTED, TERMS, BASELINE, OWN = "From the catalogue", "The cache's terms", "Baseline", "Self-hosted"
 DTYPE_HELP = "The KV cache's type: bf16, fp8, q8_0 and so on."
@@ -22,6 +21,10 @@ DTYPE_HELP = "The KV cache's type: bf16, fp8, q8_0 and so on."
 
 def _option(panel: str, metavar: str, help: str) -> Any:
     return typer.Option(rich_help_panel=panel, metavar=metavar, help=help)
+
+
+def _count(help: str, panel: str | None = None) -> Any:
+    return typer.Option(rich_help_panel=panel, metavar="N", help=help, parser=parse_count)
 
 
 AtOption = Annotated[
@@ -34,12 +37,12 @@ AtOption = Annotated[
 ]
 
 
-@plan.command("break-even")
+@plan.command("break-even", cls=Command)
 @command
 def break_even(
     context: typer.Context,
-    tokens: Annotated[int, typer.Option(help="The length of the prefix.")] = 10_000,
-    requests: Annotated[int, typer.Option(help="How many requests share it.")] = 10,
+    tokens: Annotated[int, _count("The length of the prefix, such as 100k.")] = 10_000,
+    requests: Annotated[int, _count("How many requests share it.")] = 10,
     hours: Annotated[
         float | None, typer.Option(help="Spread them, and pay any rent, over this long.")
     ] = None,
@@ -58,7 +61,7 @@ def break_even(
     write_factor: Annotated[float | None, _option(TERMS, "X", "A write or a creation, likewise.")] = None,
     storage_price: Annotated[float | None, _option(TERMS, "USD", "Rent per million tokens an hour.")] = None,
     lifetime: Annotated[float | None, _option(TERMS, "SECONDS", "How long an unread entry lasts.")] = None,
-    min_tokens: Annotated[int | None, _option(TERMS, "N", "The shortest prefix that is cached.")] = None,
+    min_tokens: Annotated[int | None, _count("The shortest prefix that is cached.", TERMS)] = None,
     versus: Annotated[
         str | None, _option(BASELINE, "OPTION", "One of the model's, such as automatic or 5m.")
     ] = None,
@@ -87,18 +90,18 @@ def break_even(
     _show(result, text.break_even_page, json)
 
 
-@plan.command()
+@plan.command(cls=Command)
 @command
 def hosts(
     context: typer.Context,
-    model: Annotated[str, typer.Argument(help="In any host's spelling.")],
-    input_tokens: Annotated[int, typer.Option(help="Of the mean request, cached ones included.")] = 50_000,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="In any host's spelling.")],
+    input_tokens: Annotated[int, _count("Of the mean request, cached ones included.")] = 50_000,
     cached_share: Annotated[
         float | None, typer.Option(help="The share of the input that was sent before.", show_default="0.9")
     ] = None,
     turns: Annotated[int | None, typer.Option(help="In place of a share: conversations this long.")] = None,
-    output_tokens: Annotated[int, typer.Option(help="Of the mean request.")] = 500,
-    requests: Annotated[int, typer.Option(help="How many in all.")] = 1000,
+    output_tokens: Annotated[int, _count("Of the mean request.")] = 500,
+    requests: Annotated[int, _count("How many in all.")] = 1000,
     endpoints: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="OpenRouter's list of the model's endpoints, as saved."),
@@ -120,11 +123,13 @@ def hosts(
     _show(result, hosts_page, json)
 
 
-@plan.command()
+@plan.command(cls=Command)
 @command
 def kv(
-    config_json: Annotated[Path, typer.Argument(help="A model's config.json, or its folder.")],
-    tokens: Annotated[int, typer.Option(help="The length of a prefix.")] = 32_768,
+    config_json: Annotated[
+        Path, typer.Argument(metavar="CONFIG_JSON", help="A model's config.json, or its folder.")
+    ],
+    tokens: Annotated[int, _count("The length of a prefix, such as 100k.")] = 32_768,
     memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Room for KV, such as 40GB or 40GiB.")
     ] = None,
@@ -148,10 +153,11 @@ def _show(result: T, page_of: "Callable[[T], Page]", json: bool) -> None:
 
 def _print_page(page: "Page") -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Table
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    from warmlane.cli import tables
+
+    console = tables.console()
     if not console.is_terminal:
         console.width = 200
     console.print(page.lead[0], style="bold")
