@@ -77,6 +77,7 @@ class ServerConfig(Terms, frozen=True, kw_only=True):
     state: str | None = None
     workers: Annotated[int, Meta(ge=1, le=256)] = 1
     watch: bool = False
+    traces: bool = False  # OpenTelemetry
     log_format: Literal["text", "json"] = "text"
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 3600
     client_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 120  # without sending or reading a byte

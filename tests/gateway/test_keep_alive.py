@@ -33,7 +33,7 @@ def kept(gateway, serve, clock):
             for _ in range(seconds // 5):
                 clock.advance(5)
                 await client.services.pings.send_due()
-            while client.services.pings.schedule.in_flight:
+            while client.services.pings.in_flight:
                 await asyncio.sleep(0.01)
 
         host.ask, host.pause = ask, pause

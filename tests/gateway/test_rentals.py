@@ -41,10 +41,10 @@ def renting(gateway, serve, clock):
         client = host.client = await gateway(host.toml, clock)
 
         async def pause(seconds):
-            await client.services.own_rentals.settled()
+            await client.services.own_rentals.keeper.settled()
             for step in [30] * int(seconds // 30) + [seconds % 30]:
                 clock.advance(step)
-                await client.services.tend_rentals()
+                await client.services.spending.tend_rentals()
 
         async def ask(body, wait_s=30):
             assert (await client.post(body, path)).status == 200
@@ -265,11 +265,11 @@ async def test_kill_9_leaves_no_object_unaccounted_for(gateway, serve, clock, tm
     await asyncio.to_thread(os.waitpid, process.pid, 0)
     clock.now = time.time()
     restarted = await gateway(toml, clock)
-    await restarted.services.tend_rentals()
+    await restarted.services.spending.tend_rentals()
     assert live(host) == [theirs]
     clock.advance(200)
-    await restarted.services.tend_rentals()
-    await restarted.services.tend_rentals()
+    await restarted.services.spending.tend_rentals()
+    await restarted.services.spending.tend_rentals()
     leases = read_leases(str(ledger), 0)
     assert {lease.state for lease in leases} == {"released"}
     assert {f"cachedContents/{id}" for id in host.rentals if id != theirs.id} <= {

@@ -1,6 +1,6 @@
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -9,7 +9,11 @@ from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
     from warmlane.config import Config
+    from warmlane.core.attempt import Attempt
     from warmlane.gateway.server import Gateway
+    from warmlane.gateway.workers import Worker
+
+log = logging.getLogger("warmlane")
 
 
 def serve(
@@ -23,29 +27,62 @@ def serve(
     ] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8787")] = None,
     ledger: LedgerOption = None,
+    state: Annotated[
+        str | None,
+        typer.Option(
+            envvar="WARMLANE_STATE", metavar="URL", help="A Valkey or Redis that several gateways share."
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=256, help="Processes, to use several cores.", show_default="1")
+    ] = None,
+    log_format: Annotated[
+        Literal["text", "json"] | None,
+        typer.Option(help="JSON adds a line for each attempt.", show_default="text"),
+    ] = None,
     watch: Annotated[
         bool, typer.Option("--watch", help="Route and record, but make no caching edit.")
     ] = False,
 ) -> None:
     """Run the gateway."""
+    import resource
+    from functools import partial
+
     import uvloop
     from msgspec.structs import replace
 
+    from warmlane.cli.log_format import start_logging
     from warmlane.config import load, with_upstream_flags
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("warmlane").setLevel(logging.INFO)
-    flags = {"host": host, "port": port, "ledger": ledger, "watch": watch or None}
+    flags = {"host": host, "port": port, "ledger": ledger, "state": state, "workers": workers}
+    flags |= {"log_format": log_format, "watch": watch or None}
 
     def read() -> "Config":
         settings = with_upstream_flags(load(config), upstream or ())
         given = {name: value for name, value in flags.items() if value is not None}
         return replace(settings, server=replace(settings.server, **given))
 
-    uvloop.run(_until_stopped(read))
+    server = read().server
+    start_logging(server.log_format)
+    announce = log.info if server.log_format == "json" else partial(print, flush=True)
+    # A stream takes two sockets, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else max(soft, 10_240), hard))
+    if server.workers == 1:
+        return uvloop.run(_until_stopped(read, announce))
+
+    from warmlane.gateway.workers import Supervisor
+
+    def work(worker: "Worker") -> None:
+        own = replace(server, port=worker.port, state=server.state or f"sqlite:///{worker.folder}/state")
+        uvloop.run(_until_stopped(lambda: replace(read(), server=own), worker.started.send, worker))
+
+    return Supervisor(work, server.host, server.port, server.workers).run(announce)
 
 
-async def _until_stopped(read: Callable[[], "Config"]) -> None:
+async def _until_stopped(
+    read: Callable[[], "Config"], announce: Callable[[str], object], worker: "Worker | None" = None
+) -> None:
     import asyncio
     import gc
     import signal
@@ -53,27 +90,43 @@ async def _until_stopped(read: Callable[[], "Config"]) -> None:
     from warmlane.gateway.server import running
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    started: list[Gateway] = []
 
-    def on_signal() -> None:
-        if stop.is_set():  # a second signal cuts the streams that are still draining
-            for task in asyncio.all_tasks() - {main}:
-                task.cancel()
-        stop.set()
+    def cut() -> None:
+        """The streams that are still draining."""
+        for each in started:
+            each.hang_up()
 
-    main = asyncio.current_task()
-    for signum in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(signum, on_signal)
-    async with running(read()) as gateway:
+    if worker:
+        from multiprocessing import parent_process
+
+        from warmlane.gateway.workers import CUT
+
+        def orphaned(sentinel: int) -> None:
+            loop.remove_reader(sentinel)
+            stop.set()
+
+        loop.add_signal_handler(signal.SIGTERM, stop.set)
+        loop.add_signal_handler(CUT, cut)
+        parent = parent_process()
+        assert parent
+        loop.add_reader(parent.sentinel, orphaned, parent.sentinel)
+    else:
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(signum, lambda: cut() if stop.is_set() else stop.set())
+    async with running(config := read(), worker=worker) as gateway:
+        started.append(gateway)
         loop.add_signal_handler(signal.SIGHUP, lambda: asyncio.create_task(_reload(gateway, read)))
+        if config.server.log_format == "json":
+            gateway.services.on_record = _log_attempt
         # Start-up's objects live for good, and a request's mostly die by reference count.
         gc.freeze()
         gc.set_threshold(20_000)
-        print(_banner(gateway), flush=True)
+        announce(_banner(gateway))
         await stop.wait()
 
 
 async def _reload(gateway: "Gateway", read: Callable[[], "Config"]) -> None:
-    log = logging.getLogger("warmlane")
     try:
         await gateway.reload(wanted := read())
     except InputError as error:
@@ -81,8 +134,13 @@ async def _reload(gateway: "Gateway", read: Callable[[], "Config"]) -> None:
     services = gateway.services
     log.info("reloaded: %d upstreams, %d tenants", len(services.routes.upstreams), len(wanted.tenants))
     if wanted != services.config:
-        log.warning("changes to [server], [caching] and [alerts] need a restart")
+        log.warning("changes to [server] need a restart")
     return None
+
+
+def _log_attempt(attempt: "Attempt") -> None:
+    names = (name for name in attempt.__struct_fields__ if name not in ("rates", "story"))
+    log.info("attempt", extra={"fields": {name: getattr(attempt, name) for name in names}})
 
 
 def _banner(gateway: "Gateway") -> str:
@@ -106,6 +164,4 @@ def _banner(gateway: "Gateway") -> str:
             f"    ANTHROPIC_BASE_URL={url}/anthropic",
             f"    GOOGLE_GEMINI_BASE_URL={url}/gemini",
         ]
-    return "\n".join(
-        [*lines, f"  Dashboard: {url}/dashboard", f"  Ledger: {gateway.services.ledger.location}"]
-    )
+    return "\n".join([*lines, f"  Dashboard: {url}/dashboard", f"  Ledger: {gateway.services.ledger.label}"])

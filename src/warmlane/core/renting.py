@@ -17,6 +17,7 @@ GAP_MEMORY = 5  # requests
 class Prospect(Struct, eq=False):
     """A prefix that requests keep repeating."""
 
+    place: tuple[str, str, int]  # the target, the path, and a digest of the scope and first segment
     digests: bytes
     last_at: float
     tokens: int = 0
@@ -24,6 +25,11 @@ class Prospect(Struct, eq=False):
     regret_usd: float = 0  # what an object would have saved lately, net of its rent
     proven: bool = False  # its last object paid, so the next burst gets one at once
     refused_until: float = 0
+    rented: bool = False
+
+    @property
+    def key(self) -> tuple[object, bytes]:
+        return self.place, self.digests
 
     def used(self, terms: "RentalTerms", now: float) -> None:
         gap = max(0, now - self.last_at)

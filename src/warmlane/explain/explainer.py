@@ -49,7 +49,7 @@ class Explainer:
         prompt = sent or request.prompt
         if not prompt.tokens:
             return explain(seen, None)
-        name = b"/" + (tenant or "").encode()
+        name = _name_of(tenant)
         aliases = [_end_of_head(request) + name] if seen_depth < prompt.head else []
         overlap = self._ancestors.nearest(name, prompt, seen_depth, aliases)
         if overlap and self._is_side_request(overlap, request, self_hosted=self_hosted):
@@ -71,6 +71,36 @@ class Explainer:
             _place_marker(miss, request, overlap.intact)
         if left is None:
             left = entries.left_by(prompt, seen.contract, None, seen.started_at)
+        trace = self._file(name, prompt, seen, credential, left, overlap, aliases)
+        if (size := len(request.document.body) + 5000) < WINDOW_BYTES // 4:
+            self._window.put(trace, request, size)
+        return miss
+
+    def remember(
+        self,
+        prompt: Prompt,
+        seen: Sighting,
+        left: list[Entry],
+        tenant: str | None,
+        credential: int,
+        seen_depth: int,
+    ) -> None:
+        """Another gateway's request, which may be the ancestor of one of ours. We never see its text."""
+        if prompt.tokens:
+            overlap = self._ancestors.nearest(name := _name_of(tenant), prompt, seen_depth, [])
+            same = overlap and overlap.trace.prompt.model == prompt.model
+            self._file(name, prompt, seen, credential, left, overlap if same else None, [])
+
+    def _file(
+        self,
+        name: bytes,
+        prompt: Prompt,
+        seen: Sighting,
+        credential: int,
+        left: list[Entry],
+        overlap: Overlap | None,
+        aliases: list[bytes],
+    ) -> Trace:
         seen.lifetime_s = max(left, key=entries.DEPTH).lifetime_s if left else seen.lifetime_s
         trace = Trace(
             seen=seen,
@@ -82,9 +112,7 @@ class Explainer:
         self._ancestors.add(name, prompt, trace, parent, aliases)
         if parent and overlap and overlap.extended:
             self._window.pop(parent)
-        if (size := len(request.document.body) + 5000) < WINDOW_BYTES // 4:
-            self._window.put(trace, request, size)
-        return miss
+        return trace
 
     def _is_side_request(self, overlap: Overlap, request: Request, *, self_hosted: bool) -> bool:
         """Another job, such as a title or a subagent, may have its own model and settings."""
@@ -198,6 +226,10 @@ def is_split(old: Prompt, new: Prompt, contract: Contract, *, self_hosted: bool)
 def attribution_breaks(old: Prompt, new: Prompt) -> bool:
     """Only Anthropic leaves the line out of the prompt."""
     return new.attribution not in (0, old.attribution) and "claude" not in new.model.lower()
+
+
+def _name_of(tenant: str | None) -> bytes:
+    return b"/" + (tenant or "").encode()
 
 
 def _end_of_head(request: Request) -> bytes:

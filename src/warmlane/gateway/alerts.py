@@ -15,8 +15,9 @@ QUIET_S = 300  # an alert ends only after this long without its condition, so th
 
 
 class Alerts:
-    def __init__(self, session: ClientSession, webhook_url: str | None) -> None:
-        self._session, self._url = session, webhook_url
+    def __init__(self, session: ClientSession) -> None:
+        self._session = session
+        self.url: str | None = None  # of the webhook
         self._active: dict[tuple[str, str], tuple[Alert, float]] = {}
 
     @property
@@ -38,7 +39,7 @@ class Alerts:
                 "%s",
                 ascii(text)[1:-1].replace("\\'", "'"),
             )
-            if self._url:
+            if self.url:
                 # Chat tools read `text`, and would act on <!channel> in a model's name.
                 fields = {
                     "kind": alert.kind,
@@ -46,7 +47,7 @@ class Alerts:
                     "subject": alert.subject,
                     "message": alert.message,
                 }
-                await self._post(self._url, fields | {"text": escape(f"Warmlane: {text}", quote=False)})
+                await self._post(self.url, fields | {"text": escape(f"Warmlane: {text}", quote=False)})
 
     async def _post(self, url: str, body: dict[str, str]) -> None:
         try:

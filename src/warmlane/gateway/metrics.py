@@ -10,6 +10,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from warmlane.cluster.link import Link
+from warmlane.cluster.mirror import Mirror
 from warmlane.core.attempt import Attempt
 from warmlane.core.money import NANO_PER_USD
 from warmlane.gateway.alerts import Alerts
@@ -38,8 +40,10 @@ class Series(Struct):
 
 
 class Metrics(Collector):
-    def __init__(self, dispatcher: Dispatcher, fleet: Fleet, ledger: Ledger, alerts: Alerts) -> None:
-        self._dispatcher, self._ledger = dispatcher, ledger
+    def __init__(
+        self, dispatcher: Dispatcher, fleet: Fleet, ledger: Ledger, alerts: Alerts, link: Link, mirror: Mirror
+    ) -> None:
+        self._dispatcher, self._ledger, self._link, self._mirror = dispatcher, ledger, link, mirror
         self._fleet, self._alerts = fleet, alerts
         self._series: dict[tuple[str, str, str], Series] = {}
         self._models: set[str] = set()
@@ -81,6 +85,7 @@ class Metrics(Collector):
         yield from self._traffic()
         yield from self._condition()
         yield from self._pressure()
+        yield from self._stores()
 
     def _traffic(self) -> Iterator[Metric]:
         attempts = _counter("attempts", "Calls to upstreams, by how they ended.", *LABELS, "result")
@@ -125,9 +130,10 @@ class Metrics(Collector):
             labels=["upstream"],
         )
         in_flight = GaugeMetricFamily("warmlane_in_flight", "Attempts under way.", labels=["upstream"])
+        foreign = self._mirror.in_flight()
         for name, load in self._dispatcher.loads.items():
             up.add_metric([name], self._dispatcher.health.is_up(name))
-            in_flight.add_metric([name], load.in_flight)
+            in_flight.add_metric([name], load.in_flight - foreign[name])
         refusals = _counter(
             "refusals", "Requests that the gateway answered with an error of its own.", "code"
         )
@@ -142,9 +148,17 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "warmlane_index_bytes", "Size of the prefix index.", self._dispatcher.warmth.size_bytes
         )
-        yield CounterMetricFamily(
-            "warmlane_ledger_dropped_rows", "Rows that were lost.", self._ledger.dropped
+
+    def _stores(self) -> Iterator[Metric]:
+        ledger, link, gauge = self._ledger, self._link, GaugeMetricFamily
+        yield gauge("warmlane_ledger_up", "0 while the ledger cannot be written.", ledger.healthy)
+        yield gauge("warmlane_ledger_waiting_rows", "Rows that are not in the ledger yet.", ledger.waiting)
+        yield CounterMetricFamily("warmlane_ledger_dropped_rows", "Rows that were lost.", ledger.dropped)
+        yield gauge(
+            "warmlane_gateways", "Gateways that share the state, and this one.", len(link.members.peers) + 1
         )
+        if link.log:
+            yield gauge("warmlane_state_up", "0 while the shared state cannot be reached.", link.up)
 
     def _pressure(self) -> Iterator[Metric]:
         held = GaugeMetricFamily(

@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from warmlane.core.errors import InputError
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.services import Services
+from warmlane.gateway.siblings import all_metrics
 
 OWN_PATHS = ("/healthz", "/readyz", "/metrics", "/dashboard")
 HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
@@ -22,13 +23,26 @@ async def own_page(services: Services, http: web.BaseRequest, path: str) -> web.
     """
     if path == "/healthz":
         return web.json_response({"status": "ok"})
+    if path == "/readyz":
+        return _readiness(services)
     services.guard.check_source(http)
     if path == "/metrics":
         services.guard.check_admin(http)
-        return web.Response(body=services.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        page = (
+            await all_metrics(services.workers_folder) if services.workers_folder else services.metrics.page()
+        )
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
     if path == "/dashboard" or path.startswith("/dashboard/"):
         return await _dashboard(services, http)
     return None
+
+
+def _readiness(services: Services) -> web.Response:
+    """Requests flow without either store, so an outage must not take every gateway out of service."""
+    stores = {"ledger": services.ledger.healthy} | ({"state": services.link.up} if services.link.log else {})
+    body = {"status": "ready" if services.ready else "stopping"}
+    body |= {name: "up" if up else "down" for name, up in stores.items()}
+    return web.json_response(body, status=200 if services.ready else 503)
 
 
 async def _dashboard(services: Services, http: web.BaseRequest) -> web.Response:
@@ -79,6 +93,3 @@ def _base_urls(services: Services, url: str) -> dict[str, str]:
         "ANTHROPIC_BASE_URL": f"{url}/anthropic",
         "GOOGLE_GEMINI_BASE_URL": f"{url}/gemini",
     }
-
-
-dashboard = _dashboard

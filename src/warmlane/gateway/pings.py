@@ -6,11 +6,15 @@ from collections.abc import Callable
 from aiohttp import ClientSession, ClientTimeout
 from msgspec import Struct
 from multidict import CIMultiDict
+from xxhash import xxh3_64_intdigest
 from yarl import URL
 
+from warmlane.cluster.treasury import Claim, Treasury
 from warmlane.core.attempt import Attempt
 from warmlane.core.outcome import Outcome
+from warmlane.core.prompt import DIGEST_BYTES
 from warmlane.core.settle import own_row
+from warmlane.core.spending import PING_MARGIN_S
 from warmlane.gateway.call_id import new_request_id
 from warmlane.gateway.headers import own_credentials
 from warmlane.gateway.upstreams import Upstream
@@ -38,18 +42,37 @@ class Pings:
     def __init__(
         self,
         schedule: KeepAlive[Sent],
+        treasury: Treasury,
         session: ClientSession,
         record: Callable[[Attempt], None],
         clock: Callable[[], float],
     ) -> None:
-        self.schedule = schedule
+        self.schedule, self._treasury, self.in_flight = schedule, treasury, 0
         self._session, self._record, self._clock = session, record, clock
         self._turns = asyncio.Semaphore(AT_ONCE)
 
     async def send_due(self) -> None:
-        await asyncio.gather(*map(self._send, self.schedule.due(self._clock())))
+        await asyncio.gather(*map(self._pay_for, self.schedule.due(self._clock())))
 
-    async def _send(self, job: Job[Sent]) -> None:
+    async def _pay_for(self, job: Job[Sent]) -> None:
+        """Whoever claims a prefix first pings it, if several requests or gateways have left it there."""
+        flight, now = job.flight, self._clock()
+        prefix = (
+            flight.candidate.target.name.encode() + flight.prompt.digests[: job.entry.depth * DIGEST_BYTES]
+        )
+        claim = Claim(
+            xxh3_64_intdigest(prefix, flight.plan.scope), now + job.entry.lifetime_s - 2 * PING_MARGIN_S
+        )
+        self.in_flight += 1
+        try:
+            if await self._treasury.reserve("pings", job.worst_usd, now, claim):
+                outcome = await self._send(job)
+                self._treasury.correct("pings", job.spent_usd(outcome) - job.worst_usd, now)
+                self.schedule.done(job, outcome)
+        finally:
+            self.in_flight -= 1
+
+    async def _send(self, job: Job[Sent]) -> Outcome:
         sent, flight = job.payload, job.flight
         prompt, target, upstream = flight.prompt, flight.candidate.target, sent.upstream
         headers = sent.headers.copy()
@@ -59,7 +82,7 @@ class Pings:
         async with self._turns:
             outcome = Outcome(started_at=self._clock(), result="error")
             if outcome.started_at >= job.entry.until:  # it would write, not renew
-                return self.schedule.done(job, outcome)
+                return outcome
             tally = Tally(outcome, upstream.provider.reporting(prompt.format))
             reader = WholeReader(FORMATS[prompt.format], tally, keeps_objects=False)
             try:
@@ -78,7 +101,7 @@ class Pings:
             except NETWORK_ERRORS as error:
                 outcome.result, outcome.error = "failed", cause_of(error)
         outcome.duration_s = max(0, self._clock() - outcome.started_at)
-        self.schedule.done(job, outcome)
         rates = upstream.rates(target.model, prompt.format, outcome, marked=bool(prompt.marks))
         labels = (flight.caller.tenant, prompt.format, prompt.model, upstream.provider.name, upstream.name)
-        return self._record(own_row(new_request_id(outcome.started_at), 1, "ping", labels, outcome, rates))
+        self._record(own_row(new_request_id(outcome.started_at), 1, "ping", labels, outcome, rates))
+        return outcome

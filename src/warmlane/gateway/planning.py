@@ -35,11 +35,23 @@ async def plan_for(call: Call, prompt: Prompt, pool: Pool) -> Plan:
     services, owner = call.services, None
     if prompt.refs and call.tracks_objects:
         owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
+    elif (
+        services.link.up
+        and _is_later_turn(prompt)
+        and not services.dispatcher.knows(prompt, pool, call.caller)
+    ):
+        await services.link.catch_up()
+    if services.traces:
+        services.traces.begin(call.id, call.http.headers)
     now = services.clock()
-    allowance = services.allowance(now) if call.takes_edits else None
+    allowance = services.allowance() if call.takes_edits else None
     try:
         return services.dispatcher.plan(prompt, pool, call.caller, now, allowance, owner)
     except Exception as error:  # a fault of ours must not fail the request, so it goes as if it were empty
         log_fault(call.id, error)
         blank = Prompt(format=prompt.format, model=prompt.model, refs=prompt.refs)
         return services.dispatcher.plan(blank, pool, call.caller, now, None, owner)
+
+
+def _is_later_turn(prompt: Prompt) -> bool:
+    return prompt.opening < prompt.depth or prompt.format == "completions"  # whose turns we cannot see

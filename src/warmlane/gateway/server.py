@@ -7,11 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from warmlane.catalog import Catalog, preload_prices
+from warmlane.cluster.link import Link
+from warmlane.cluster.log import open_log
 from warmlane.config import Config
 from warmlane.core.errors import InputError
 from warmlane.gateway.app import handle
@@ -19,14 +22,20 @@ from warmlane.gateway.faults import log_fault
 from warmlane.gateway.guard import Guard
 from warmlane.gateway.routes import Routes
 from warmlane.gateway.services import Services
+from warmlane.gateway.siblings import offer_metrics
+from warmlane.gateway.snapshots import Snapshots
 from warmlane.gateway.upstreams import is_discovered
 from warmlane.ledger import Ledger
 from warmlane.net.client import MAX_HEADER_BYTES, open_session
 
+if TYPE_CHECKING:
+    from warmlane.gateway.traces import Traces
+    from warmlane.gateway.workers import Worker
+
 TICK_S = 0.5
 DISCOVER_S = 5
+PIN_BYTES = 40
 SNAPSHOT_BYTES_PER_S = 100_000  # a large index is saved less often
-DRAIN_S = 20  # Kubernetes and systemd wait longer than this before they kill
 
 # aiohttp logs the bytes of a malformed request, which may hold a key or a prompt.
 _silent = logging.getLogger("warmlane.http")
@@ -37,51 +46,112 @@ _silent.disabled = True
 class Gateway:
     url: str
     services: Services
+    _runner: web.ServerRunner
+
+    def hang_up(self) -> None:
+        """On every client."""
+        for connection in self._runner.server.connections if self._runner.server else ():
+            if connection.transport:
+                connection.transport.abort()
 
     async def reload(self, config: Config) -> None:
-        """Take up new upstreams, models, tenants and routing. On an InputError nothing has changed."""
-        old = self.services.config
-        config = replace(config, server=old.server, caching=old.caching, alerts=old.alerts)
+        """Take up all but [server]. On an InputError nothing has changed."""
+        config = replace(config, server=self.services.config.server)
         guard, routes = Guard(config), await _routes(config)
         self.services.use(config, routes)
         self.services.guard = guard
 
 
 @asynccontextmanager
-async def running(config: Config, clock: Callable[[], float] = time.time) -> AsyncIterator[Gateway]:
-    guard = Guard(config)
-    routes = await _routes(config)
+async def running(
+    config: Config, clock: Callable[[], float] = time.time, worker: "Worker | None" = None
+) -> AsyncIterator[Gateway]:
+    guard, routes, server = Guard(config), await _routes(config), config.server
     async with AsyncExitStack() as stack:
-        ledger = Ledger(config.server.ledger)
+        link = Link(open_log(server.state) if server.state else None, log_fault)
+        stack.push_async_callback(link.close)
+        ledger = Ledger(server.ledger, server.retention_days)
         stack.callback(ledger.close)
-        session = await stack.enter_async_context(open_session(config.server.timeout_s))
-        services = Services(config, guard, routes, ledger, session, clock)
-        stack.push_async_callback(services.close)
+        session = await stack.enter_async_context(open_session(server.timeout_s))
+        # `run` shares the ledger with a standing gateway, and must not replace what that has learnt.
+        snapshots = Snapshots(ledger, link, "routing" if server.port else "passing-routing")
+        services = Services(config, guard, routes, ledger, link, await snapshots.load(), session, clock)
+        if server.traces:
+            services.traces = _traces()
+            stack.push_async_callback(asyncio.to_thread, services.traces.close)
+        stack.push_async_callback(_close, services, snapshots)
         services.use(config, routes)
-        runner = await _listen(services)
-        stack.push_async_callback(runner.cleanup)
-        stack.callback(lambda: services.waiting.fleet.dismiss("refused", clock()))
-
-        async def save() -> None:
-            await asyncio.sleep(services.save() / SNAPSHOT_BYTES_PER_S)
-
-        async def follow_dns() -> None:
-            await asyncio.sleep(DISCOVER_S)
-            await discover(services)
-
-        for chore in (
-            save,
-            services.pings.send_due,
-            services.tend_rentals,
-            services.refresh_tokens,
-            services.raise_alerts,
-            follow_dns,
-        ):
+        await link.start()
+        await services.spending.review()
+        if worker:
+            services.workers_folder = worker.folder
+            stack.callback((await offer_metrics(worker.folder, worker.number, services.metrics.page)).close)
+        for chore in _chores(services, snapshots):
             stack.callback(asyncio.create_task(_repeat(chore)).cancel)
+        runner = await _listen(services, shares_port=worker is not None)
+        stack.push_async_callback(_drain, services, runner)
         if not routes.upstreams or not all(upstream.provider.self_hosted for upstream in routes.upstreams):
             asyncio.get_running_loop().run_in_executor(None, preload_prices)
         host, port = runner.addresses[0][:2]
-        yield Gateway(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", services)
+        yield Gateway(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", services, runner)
+
+
+def _chores(services: Services, snapshots: Snapshots) -> list[Callable[[], Awaitable[None]]]:
+    def peer_joined() -> None:
+        services.dispatcher.changes += 1  # or the server came back, perhaps without the snapshot
+
+    async def save() -> None:
+        if services.link.members.leads:
+            await asyncio.sleep(await _save(services, snapshots) / SNAPSHOT_BYTES_PER_S)
+
+    async def follow_dns() -> None:
+        await asyncio.sleep(DISCOVER_S)
+        await discover(services)
+
+    services.link.members.on_join.append(peer_joined)
+    spending = services.spending
+    return [
+        save,
+        follow_dns,
+        spending.pings.send_due,
+        spending.tend_rentals,
+        services.refresh_tokens,
+        services.raise_alerts,
+    ]
+
+
+async def _save(services: Services, snapshots: Snapshots) -> int:
+    """Returns the snapshot's size, or 0 if nothing has been learnt since the last."""
+    if not services.dispatcher.changes:
+        return 0
+    services.dispatcher.changes = 0
+    routing, pins = services.dispatcher.snapshot(), services.pins.known.items() if services.link.log else []
+    await snapshots.save(routing, pins)
+    return len(routing) + PIN_BYTES * len(pins)
+
+
+async def _drain(services: Services, runner: web.ServerRunner) -> None:
+    services.ready = False
+    await asyncio.sleep(services.config.server.unready_s)
+    services.waiting.fleet.dismiss("refused", services.clock())
+    await runner.cleanup()
+
+
+async def _close(services: Services, snapshots: Snapshots) -> None:
+    services.engines.watch((), 0)
+    services.explanations.drain()
+    await _save(services, snapshots)
+    await services.spending.close(last=await services.link.leave())
+
+
+def _traces() -> "Traces":
+    try:
+        from warmlane.gateway.traces import Traces
+    except ImportError:
+        raise InputError(
+            "server.traces needs the `otel` extra; in the checkout: pip install '.[otel]'"
+        ) from None
+    return Traces()
 
 
 async def _routes(config: Config) -> Routes:
@@ -101,7 +171,7 @@ def _names(routes: Routes) -> list[str]:
     return [upstream.name for upstream in routes.upstreams]
 
 
-async def _listen(services: Services) -> web.ServerRunner:
+async def _listen(services: Services, *, shares_port: bool) -> web.ServerRunner:
     server = web.Server(
         partial(handle, services),
         handler_cancellation=True,  # a client that leaves takes its upstream request with it
@@ -111,11 +181,13 @@ async def _listen(services: Services) -> web.ServerRunner:
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,
     )
-    runner = web.ServerRunner(server, shutdown_timeout=DRAIN_S / 2)  # it waits twice
+    runner = web.ServerRunner(
+        server, shutdown_timeout=max(0.01, services.config.server.drain_s / 2)
+    )  # it waits twice
     await runner.setup()
     host, port = services.config.server.host, services.config.server.port
     try:
-        await web.TCPSite(runner, host, port, backlog=4096).start()
+        await web.TCPSite(runner, host, port, backlog=4096, reuse_port=shares_port).start()
     except OSError as error:
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
     return runner

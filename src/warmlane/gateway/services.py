@@ -4,13 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import ClientSession
 
+from warmlane.cluster.link import Link
+from warmlane.cluster.mirror import Mirror, Reporter
 from warmlane.config import Config, key_in
 from warmlane.core.attempt import Attempt
-from warmlane.core.budget import DAY_S
 from warmlane.core.errors import InputError
 from warmlane.core.failover import NOT_ALLOWED, is_transient
 from warmlane.core.figures import printable
@@ -23,88 +26,95 @@ from warmlane.gateway.google import GoogleToken
 from warmlane.gateway.guard import Guard
 from warmlane.gateway.holds import Holds
 from warmlane.gateway.metrics import Metrics
-from warmlane.gateway.pings import Pings, Sent
 from warmlane.gateway.pins import Pins
-from warmlane.gateway.rentals.book import Book, is_orphan
-from warmlane.gateway.rentals.clients import ClientRentals
-from warmlane.gateway.rentals.own import OwnRentals
 from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
+from warmlane.gateway.snapshots import Snapshot
+from warmlane.gateway.spending import Spending
 from warmlane.gateway.waiting import Waiting
 from warmlane.ledger import Ledger
-from warmlane.ledger.leases import read_leases
 from warmlane.ledger.seeds import load_seeds
 from warmlane.state.alerts import Watch
 from warmlane.state.dispatcher import Dispatcher
 from warmlane.state.fleet import Fleet
-from warmlane.state.keepalive import KeepAlive
-from warmlane.wire.repairs import Repairs
+from warmlane.wire.repairs import Repairs, StableText, ToolOrder
+
+if TYPE_CHECKING:
+    from warmlane.gateway.traces import Traces
 
 log = logging.getLogger("warmlane")
 
 
 class Services:
+    traces: "Traces | None" = None
+    workers_folder: Path | None = None
+    on_record: Callable[[Attempt], None] | None = None
+    ready = True
+
     def __init__(
         self,
         config: Config,
         guard: Guard,
         routes: Routes,
         ledger: Ledger,
+        link: Link,
+        snapshot: Snapshot,
         session: ClientSession,
         clock: Callable[[], float],
     ) -> None:
         self.config, self.guard, self.routes = config, guard, routes
-        self.ledger, self.session, self.clock = ledger, session, clock
-        self.secret = ledger.secret()
-        # `run` shares the ledger with a standing gateway, and must not replace what that has learnt.
-        self._snapshot = "dispatcher" if config.server.port else "passing dispatcher"
-        self.dispatcher = dispatcher = _restored(ledger, self._snapshot)
+        self.ledger, self.link, self.session, self.clock = ledger, link, session, clock
+        self.dispatcher = dispatcher = _restored(snapshot, ledger)
         self._warned: Recent[str, float] = Recent(1000)
-        self.on_record: Callable[[Attempt], None] | None = None
         self.waiting = Waiting(Fleet(dispatcher), clock)
         self.engines = Engines(dispatcher, session, clock)
-        self.alerts, self._watch = Alerts(session, _webhook_url(config)), Watch()
-        self.metrics = Metrics(dispatcher, self.waiting.fleet, ledger, self.alerts)
-        self.explanations = Explanations(self.record)
-        self.pins, self.routers, self.holds, self.repairs = (
-            Pins(ledger),
+        self.pins, self.routers, self.holds = (
+            Pins(ledger, link, snapshot.pins),
             Routers(session),
             Holds(dispatcher),
-            Repairs(),
         )
+        self.repairs, mirror = Repairs(link.tell), Mirror(link, dispatcher, clock)
+        self.explanations = Explanations(self.record, link, mirror)
+        self.alerts, self._watch = Alerts(session), Watch()
+        self.metrics = Metrics(dispatcher, self.waiting.fleet, ledger, self.alerts, link, mirror)
+        self.spending = spending = Spending(ledger, link, dispatcher, session, self.record, clock)
+        self.pings, self.own_rentals = spending.pings, spending.own_rentals
+        self.client_rentals = spending.client_rentals
 
-        caching = config.caching
+        if link.log:
+            dispatcher.witness = Reporter(link)
+        link.position, link.on_news = snapshot.position, self.waiting.pump
+        link.secret = None if ledger.shared else ledger.secret()
+        link.on(ToolOrder, self.repairs.learn_order)
+        link.on(StableText, self.repairs.learn_text)
+
+    @property
+    def secret(self) -> bytes:
+        """The same at every gateway, and after a restart."""
+        return self.link.secret or self.ledger.secret()
+
+    def use(self, config: Config, routes: Routes) -> None:
+        """Requests under way keep the routes that they began with."""
+        webhook_url, caching = _webhook_url(config), config.caching
+        self.engines.watch(routes.upstreams, config.routing.poll_s)
+        self.waiting.fleet.dismiss("replan", self.clock())
+        self.dispatcher.forget({u.name for u in self.routes.upstreams} - {u.name for u in routes.upstreams})
+        self.config, self.routes, self.alerts.url = config, routes, webhook_url
+        self.spending.book.upstreams |= {
+            upstream.name: upstream for upstream in routes.upstreams if upstream.key
+        }
+        self.spending.treasury.limits = {
+            "pings": caching.keep_alive_usd_per_day,
+            "rent": caching.rent_usd_per_day,
+        }
         self._allowances = [
             Allowance(markers=caching.markers, keep_alive=pings, max_lifetime_s=caching.max_lifetime_s)
             for pings in (False, True)
         ]
-        schedule: KeepAlive[Sent] = KeepAlive(
-            dispatcher.warmth, dispatcher.ping_budget, caching.keep_alive_usd_per_day
-        )
-        self.pings = Pings(schedule, session, self.record, clock)
 
-        self._book = Book(ledger, session, routes.upstreams, self.record, clock)
-        today = clock() // DAY_S * DAY_S
-        leases = read_leases(ledger.location, today)
-        ours = [lease for lease in leases if lease.owner == "warmlane"]
-        spent_usd = sum(lease.committed_usd for lease in ours if lease.name or lease.state != "released")
-        self.own_rentals = OwnRentals(
-            self._book, caching.rent_usd_per_day, spent_usd, list(filter(is_orphan, ours))
-        )
-        self.client_rentals = ClientRentals(
-            self._book, [e for e in leases if e.owner == "client" and is_orphan(e)]
-        )
-
-    def use(self, config: Config, routes: Routes) -> None:
-        """Requests under way keep the routes that they began with."""
-        self.engines.watch(routes.upstreams, config.routing.poll_s)
-        self.waiting.fleet.dismiss("replan", self.clock())
-        self.dispatcher.forget({u.name for u in self.routes.upstreams} - {u.name for u in routes.upstreams})
-        self.config, self.routes = config, routes
-        self._book.upstreams |= {upstream.name: upstream for upstream in routes.upstreams if upstream.key}
-
-    def allowance(self, now: float) -> Allowance:
-        return self._allowances[self.pings.schedule.has_funds(now)]
+    def allowance(self) -> Allowance:
+        limit = self.config.caching.keep_alive_usd_per_day
+        return self._allowances[limit > 0 and self.spending.treasury.covers("pings", 0.01 * limit)]
 
     def record(self, attempt: Attempt) -> None:
         self.ledger.append(attempt)
@@ -114,8 +124,8 @@ class Services:
             attempt.result == "error" and _is_hosts_fault(attempt.status)
         ):
             self.warn(f"{attempt.upstream}: a call failed: {attempt.status or 'no reply'}, {attempt.error}")
-        if attempt.kind == "ping":
-            self.dispatcher.changes += 1  # the day's budget is in the snapshot
+        if self.traces:
+            self.traces.observe(attempt)
         if self.on_record:
             self.on_record(attempt)
 
@@ -131,33 +141,10 @@ class Services:
             list(self._watch.alerts(records, self.client_rentals.leases.values(), now)), now
         )
 
-    async def tend_rentals(self) -> None:
-        self.client_rentals.tend()
-        await self.own_rentals.tend()
-
     async def refresh_tokens(self) -> None:
         for key in {upstream.key for upstream in self.routes.upstreams}:
             if isinstance(key, GoogleToken) and key.is_due():
                 await asyncio.to_thread(key.refresh)
-
-    def save(self) -> int:
-        """Queue a snapshot of what was learnt, if anything was. Returns its size."""
-        if not self.dispatcher.changes:
-            return 0
-        self.dispatcher.changes = 0
-        self.ledger.save(self._snapshot, snapshot := self.dispatcher.snapshot())
-        return len(snapshot)
-
-    async def close(self) -> None:
-        self.engines.watch((), 0)
-        self.explanations.drain()
-        self.save()
-        try:
-            async with asyncio.timeout(10):
-                await self.own_rentals.release_all()
-        except TimeoutError:
-            log.warning("some rented caches were not deleted in time; the next start will see to them")
-        self._book.shut()
 
 
 def _is_hosts_fault(status: int | None) -> bool:
@@ -172,9 +159,9 @@ def _webhook_url(config: Config) -> str | None:
     return url
 
 
-def _restored(ledger: Ledger, name: str) -> Dispatcher:
+def _restored(snapshot: Snapshot, ledger: Ledger) -> Dispatcher:
     try:
-        return Dispatcher(ledger.load(name), load_seeds(ledger), time.time())
+        return Dispatcher(snapshot.routing, load_seeds(ledger), time.time())
     except msgspec.DecodeError:
         log.warning("the saved routing state cannot be read, so routing starts cold")
         return Dispatcher(now=time.time())

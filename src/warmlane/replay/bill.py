@@ -110,7 +110,7 @@ class Bills:
         offer, account = self._offer, Account(self._offer)
         pool, allowance = Pool([offer.target], Policy()), Allowance(keep_alive=keep_alive)
         dispatcher, caller = Dispatcher(), Caller()
-        pings = KeepAlive[sim.Prompt](dispatcher.warmth, dispatcher.ping_budget, usd_per_day=1e9)
+        pings = KeepAlive[sim.Prompt](dispatcher)
 
         def send_pings(until: float) -> None:
             while (at := pings.next_at()) is not None and at <= until:

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core import entries
-from warmlane.core.budget import Budget
 from warmlane.core.decide import decide, stays
 from warmlane.core.delivery import Seed
 from warmlane.core.edits import Edits
 from warmlane.core.entries import Entry
+from warmlane.core.failover import is_transient
 from warmlane.core.hints import hint_for
 from warmlane.core.marking import Marking, manages, mark
 from warmlane.core.outcome import Outcome
@@ -28,7 +28,7 @@ from warmlane.core.recent import Recent
 from warmlane.core.returns import Returns, prior
 from warmlane.core.spending import Allowance
 from warmlane.core.unaided import UNAIDED
-from warmlane.state.flight import Caller, Flight
+from warmlane.state.flight import Caller, Flight, Witness
 from warmlane.state.health import Health
 from warmlane.state.learnt import Learnt, Saved
 from warmlane.state.load import Load
@@ -45,7 +45,6 @@ class Snapshot(Struct):
     loads: dict[str, Load] = {}
     learnt: Saved = field(default_factory=Saved)
     odds: list[tuple[int, Returns]] = []
-    ping_budget: Budget = field(default_factory=Budget)
 
 
 class Dispatcher:
@@ -56,14 +55,14 @@ class Dispatcher:
         self.learnt = Learnt(saved.learnt, seeds)
         self.replicas = Replicas(now)
         self.odds = Odds(saved.odds)
-        self.ping_budget = saved.ping_budget
+        self.witness: Witness | None = None
         self.loads = defaultdict(Load, {name: load.restored() for name, load in saved.loads.items()})
         self._hint_uses: Recent[int, tuple[int, int]] = Recent(10_000)  # the minute, and uses in it
         self.changes = 0
 
     def snapshot(self) -> bytes:
         runs, odds = dict(self.warmth.runs), self.odds.classes.items()
-        return msgspec.msgpack.encode(Snapshot(runs, self.loads, self.learnt.saved(), odds, self.ping_budget))
+        return msgspec.msgpack.encode(Snapshot(runs, self.loads, self.learnt.saved(), odds))
 
     def forget(self, names: Iterable[str]) -> None:
         """Replicas that have left."""
@@ -82,6 +81,35 @@ class Dispatcher:
         owner: str | None = None,
     ) -> Plan:
         scope = _scope(prompt, pool, caller)
+        plan = self._planned(scope, prompt, pool, caller, now, allowance, owner)
+        match, traffic = plan.match, plan.traffic
+        if allowance and pool.paid:
+            target = plan.candidates[0].target
+            if (allowance.keep_alive and target.contract.ping) or pool.takes_markers:
+                plan.parts = self.odds.parts(prompt, match, now)
+            if pool.takes_hints:
+                plan.hint = hint_for(prompt, scope, match, traffic, self._uses(match.hint, now))
+                self._hint_uses.put(plan.hint, (int(now // 60), self._uses(plan.hint, now) + 1))
+        return plan
+
+    def follow(
+        self, scope: int, prompt: Prompt, pool: Pool, caller: Caller, now: float, *, bets: bool
+    ) -> Plan:
+        """For another gateway's request. The pool is the one target that it was sent to."""
+        plan = self._planned(scope, prompt, pool, caller, now, None, None)
+        plan.parts = self.odds.parts(prompt, plan.match, now) if bets else []
+        return plan
+
+    def _planned(
+        self,
+        scope: int,
+        prompt: Prompt,
+        pool: Pool,
+        caller: Caller,
+        now: float,
+        allowance: Allowance | None,
+        owner: str | None,
+    ) -> Plan:
         match, traffic = self.warmth.match(scope, prompt), self.learnt.traffic(prompt.model)
         prompt.scale = traffic.token_scale()
         plan = Plan(
@@ -100,14 +128,11 @@ class Dispatcher:
         for bet in match.won:
             self.odds.win(bet, now)
             traffic.longest_gap_s = max(traffic.longest_gap_s, now - bet.at)
-        if allowance and pool.paid:
-            target = plan.candidates[0].target
-            if (allowance.keep_alive and target.contract.ping) or pool.takes_markers:
-                plan.parts = self.odds.parts(prompt, match, now)
-            if pool.takes_hints:
-                plan.hint = hint_for(prompt, scope, match, traffic, self._uses(match.hint, now))
-                self._hint_uses.put(plan.hint, (int(now // 60), self._uses(plan.hint, now) + 1))
         return plan
+
+    def knows(self, prompt: Prompt, pool: Pool, caller: Caller) -> bool:
+        """Whether we have seen an earlier turn of this conversation."""
+        return self.warmth.match(_scope(prompt, pool, caller), prompt).continues
 
     def choose(self, plan: Plan, caller: Caller, now: float) -> None:
         """Fill in the plan's candidates, looking at as few targets as will settle the matter."""
@@ -175,6 +200,8 @@ class Dispatcher:
             # An engine serves in order, so whatever follows this prompt there finds it cached.
             self._record(flight, None, now)
         flight.outcome.started_at = now
+        if self.witness and not flight.foreign:
+            self.witness.dispatched(flight, now)
 
     def marking(self, flight: Flight) -> Marking | None:
         plan = flight.plan
@@ -212,6 +239,15 @@ class Dispatcher:
         """The prompt is in the host's cache now. A router may have chosen another host."""
         if not flight.candidate.target.self_hosted:
             self._record(flight, served_by, flight.outcome.started_at)
+            if self.witness and not flight.foreign:
+                self.witness.accepted(flight, served_by)
+
+    def renew(self, flight: Flight, entries: list[Entry], now: float) -> None:
+        """A ping has kept what the flight left."""
+        renewal = flight.plan.scope, flight.prompt, flight.candidate.target.name, entries, now
+        self.warmth.renew(*renewal)
+        if self.witness:
+            self.witness.renewed(*renewal)
 
     def _record(self, flight: Flight, served_by: Target | None, at: float) -> None:
         plan, candidate = flight.plan, flight.candidate
@@ -236,11 +272,15 @@ class Dispatcher:
             self.replicas.prefilled(flight, now)
         self.loads[flight.candidate.target.name].prefilled(flight.backlog)
         flight.backlog = 0
+        if self.witness and not flight.foreign:
+            self.witness.prefilled(flight, now)
 
     def settle(self, flight: Flight, now: float) -> None:
         target, outcome = flight.candidate.target, flight.outcome
         load = self.loads[target.name]
         load.finish(flight.backlog)
+        if self.witness and not flight.foreign:
+            self.witness.settled(flight, now)
         if target.self_hosted:
             self.replicas.finish(flight, now)
         if outcome.usage.write_tokens:
@@ -259,6 +299,8 @@ class Dispatcher:
             self.changes += 1
         elif outcome.result in ("error", "failed", "cut"):
             load.leave(outcome.started_at, now)
+            if flight.foreign and not (outcome.error_status and is_transient(outcome.error_status)):
+                return  # it may be that gateway's own network or key that is at fault
             stateful = bool(flight.prompt.refs) or flight.rented
             self.health.failed(target, flight.caller.credential, outcome, now, stateful=stateful)
 

@@ -1,8 +1,11 @@
+from collections.abc import Sequence
+from typing import Protocol
+
 from msgspec import Struct
 
 from warmlane.core.entries import Entry
 from warmlane.core.outcome import Outcome
-from warmlane.core.plan import Candidate, Plan
+from warmlane.core.plan import Candidate, Plan, Target
 from warmlane.core.prompt import Prompt
 from warmlane.core.returns import Bet
 from warmlane.state.shadow import Resident
@@ -29,6 +32,8 @@ class Flight(Struct):
     held_s: float = 0  # in the gateway
     streamed: bool = False
     rented: bool = False
+    foreign: bool = False  # another gateway's
+    number: int = 0  # by which the other gateways know it
     left: list[Entry] = []  # what it puts in the host's cache
     bets: list[Bet] = []  # one for each of the plan's parts
     unaided: tuple[Entry | None, list[Entry]] | None = None  # what it would read and leave without us
@@ -42,3 +47,19 @@ class Flight(Struct):
             or self.prompt is not self.plan.prompt
             or (read and read.depth) != (ours and ours.depth)
         )
+
+
+class Witness(Protocol):
+    """Is told what becomes of our own flights."""
+
+    def dispatched(self, flight: Flight, now: float) -> None: ...
+
+    def accepted(self, flight: Flight, served_by: Target | None) -> None: ...
+
+    def prefilled(self, flight: Flight, now: float) -> None: ...
+
+    def settled(self, flight: Flight, now: float) -> None: ...
+
+    def renewed(
+        self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float
+    ) -> None: ...

@@ -7,15 +7,14 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from warmlane.core.budget import Budget
 from warmlane.core.entries import Entry
 from warmlane.core.marking import read_factor_of
 from warmlane.core.money import cost_usd
 from warmlane.core.outcome import Outcome
 from warmlane.core.returns import Bet
 from warmlane.core.spending import PING_MARGIN_S, PING_OVERHEAD_TOKENS, ping_plan
+from warmlane.state.dispatcher import Dispatcher
 from warmlane.state.flight import Flight
-from warmlane.state.warmth import Warmth
 
 T = TypeVar("T")
 
@@ -33,18 +32,23 @@ class Job(Struct, Generic[T], eq=False):
     worst_usd: float  # if the entry is gone, and the ping writes it again
     size: int
     payload: T
-    reserved_at: float = 0
+
+    def spent_usd(self, outcome: Outcome) -> float:
+        usage, rates = outcome.usage, self.flight.candidate.rates
+        spent = (
+            usage.stated_usd if usage.stated_usd is not None else cost_usd(usage, rates) if rates else None
+        )
+        if spent is None:  # a ping that got no answer may still have been billed
+            return 0 if outcome.result == "error" else self.ping_usd
+        return spent
 
 
 class KeepAlive(Generic[T]):
-    def __init__(self, warmth: Warmth, budget: Budget, usd_per_day: float) -> None:
-        self._warmth, self._budget, self._limit = warmth, budget, usd_per_day
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
         self._queue: list[tuple[float, int, Job[T]]] = []
         self._order = count()
-        self.size_bytes = self.in_flight = 0
-
-    def has_funds(self, now: float) -> bool:
-        return self._budget.reserve(0, 0.99 * self._limit, now) and self._limit > 0
+        self.size_bytes = 0
 
     def next_at(self) -> float | None:
         return self._queue[0][0] if self._queue else None
@@ -86,24 +90,15 @@ class KeepAlive(Generic[T]):
             )
 
     def due(self, now: float) -> Iterator[Job[T]]:
-        """The pings to send now. Each has money set aside, so each must be reported to `done`."""
+        """The pings to send now."""
         while self._queue and self._queue[0][0] <= now:
             job = heappop(self._queue)[2]
             self.size_bytes -= job.size
-            in_time = now < job.entry.until - 1
-            if not job.bet.won and in_time and self._budget.reserve(job.worst_usd, self._limit, now):
-                job.reserved_at, self.in_flight = now, self.in_flight + 1
+            if not job.bet.won and now < job.entry.until - 1:
                 yield job
 
     def done(self, job: Job[T], outcome: Outcome) -> None:
-        flight, usage, now = job.flight, outcome.usage, job.reserved_at
-        rates, self.in_flight = flight.candidate.rates, self.in_flight - 1
-        spent = (
-            usage.stated_usd if usage.stated_usd is not None else cost_usd(usage, rates) if rates else None
-        )
-        if spent is None:  # a ping that got no answer may still have been billed
-            spent = 0 if outcome.result == "error" else job.ping_usd
-        self._budget.correct(job.worst_usd, spent, now)
+        flight, usage, now = job.flight, outcome.usage, outcome.started_at
         tokens = usage.input_tokens or 0
         wrote = (usage.write_tokens or 0) > WRITE_NOISE * tokens
         missed = (
@@ -114,7 +109,7 @@ class KeepAlive(Generic[T]):
         renewed = [
             Entry(each.depth, now + each.lifetime_s, each.lifetime_s, each.exact) for each in flight.left
         ]
-        self._warmth.renew(flight.plan.scope, flight.prompt, flight.candidate.target.name, renewed, now)
+        self._dispatcher.renew(flight, renewed, now)
         job.entry, job.pings_left = max(renewed, key=lambda each: each.depth), job.pings_left - 1
         if job.pings_left:
             self._add(job)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core.recent import Recent
@@ -18,10 +19,22 @@ LINE_SEARCH = 400
 Blocks = list[dict[str, Any]]
 
 
+class ToolOrder(Struct):
+    key: int
+    order: list[int]
+
+
+class StableText(Struct):
+    key: int
+    digests: list[int]  # by step
+    cut: int | None
+
+
 class Repairs:
     """What it learns is the same for every later request, since changing a repair is itself a miss."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_learnt: Callable[[Struct], None] = lambda _: None) -> None:
+        self._on_learnt = on_learnt
         self._orders: Recent[int, list[int]] = Recent(200_000)
         self._texts: Recent[int, tuple[list[int], int | None]] = Recent(500_000)  # digests by step, the cut
 
@@ -57,6 +70,22 @@ class Repairs:
                 splices.append((*span, msgspec.json.encode(holder | {key: value} if key else value)))
         return spliced(request.document.body, splices), tuple(dict.fromkeys(applied))
 
+    def learn_order(self, theirs: ToolOrder, _: str) -> None:
+        """From another gateway. Where two saw different orders first, the lesser wins."""
+        ours = self._orders.get(theirs.key)
+        if ours is None or theirs.order < ours:
+            self._orders.put(theirs.key, theirs.order, len(theirs.order) + 1)
+        elif ours != theirs.order:
+            self._on_learnt(ToolOrder(theirs.key, ours))
+
+    def learn_text(self, theirs: StableText, _: str) -> None:
+        """From another gateway. The earlier cut wins."""
+        cut = (self._texts.get(theirs.key) or ([], None))[1]
+        if cut is None or (theirs.cut or cut) < cut:
+            self._texts.put(theirs.key, (theirs.digests, theirs.cut), len(theirs.digests) + 10)
+        elif cut != theirs.cut and (ours := self._texts.get(theirs.key)):
+            self._on_learnt(StableText(theirs.key, *ours))
+
     def _ordered(self, tools: object, scope: int) -> list[Any] | None:
         """The tools in the order in which this set was first seen, or None if they are in it."""
         if not isinstance(tools, list):
@@ -69,6 +98,7 @@ class Repairs:
         key = hash((scope, *sorted(digests)))
         if (order := self._orders.get(key)) is None:
             self._orders.put(key, order := digests, len(digests) + 1)
+            self._on_learnt(ToolOrder(key, order))
         if order == digests:
             return None
         by_digest = dict(zip(digests, tools, strict=True))
@@ -93,7 +123,7 @@ class Repairs:
         if len(text) <= MIN_STABLE:
             return None
         key = xxh3_64_intdigest(text[:MIN_STABLE].encode(), scope)
-        before, cut = self._texts.get(key) or ([], None)
+        before, cut = known = self._texts.get(key) or ([], None)
         digests = [
             xxh3_64_intdigest(text[at : at + STEP].encode()) for at in range(0, cut or len(text), STEP)
         ]
@@ -105,6 +135,8 @@ class Repairs:
             cut = line or text.rfind(" ", changed - LINE_SEARCH, changed) + 1 or changed
         stable = digests[: cut // STEP] if cut else digests
         self._texts.put(key, (stable, cut), len(stable) + 10)
+        if not before or cut != known[1]:
+            self._on_learnt(StableText(key, stable, cut))
         return cut
 
 

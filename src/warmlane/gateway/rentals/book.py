@@ -1,7 +1,6 @@
 """The record of leases, and of what they cost."""
 
 import asyncio
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,14 +41,15 @@ class Book:
             self._writer, save_lease, self._ledger, replace(lease)
         )
 
-    def accrue(self, lease: Lease) -> None:
-        """Book the whole hours that a lease has run."""
+    def accrue(self, lease: Lease) -> bool:
+        """Book the whole hours that a lease has run. False if there is no new one."""
         hours = int((min(self.clock(), lease.expires_at) - lease.created_at) // 3600)
-        if hours > lease.booked_hours and lease.state == "active":
+        if due := hours > lease.booked_hours and lease.state == "active":
             for row in lease_rows(lease, lease.created_at + 3600 * hours):
                 self._record(row)
             lease.booked_hours = hours
             self.save(lease)
+        return due
 
     def close(self, lease: Lease, ended_at: float) -> "asyncio.Future[None]":
         """Its rows have the lease's id, so a crash between them and the lease cannot count it twice."""
@@ -81,12 +81,3 @@ class Book:
 
     def shut(self) -> None:
         self._writer.shutdown()
-
-
-def is_orphan(lease: Lease) -> bool:
-    """Whether it is open, and no other live gateway on this ledger looks after it."""
-    try:
-        os.kill(int(lease.holder), 0)  # signal 0 only asks whether the process exists
-    except OSError:
-        return lease.state != "released"
-    return lease.state != "released" and int(lease.holder) == os.getpid()

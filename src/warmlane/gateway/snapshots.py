@@ -1,0 +1,66 @@
+"""What routing has learnt, kept for the next start and for gateways that join.
+
+It holds digests of prompts, so it stays out of the ledger, which people copy and query.
+"""
+
+import asyncio
+import logging
+import os
+import tempfile
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from warmlane.cluster.link import Link
+from warmlane.cluster.log import START, LogError, Position
+from warmlane.gateway.pins import Pin
+from warmlane.ledger import Ledger
+
+log = logging.getLogger("warmlane")
+
+SHARED = "snapshot"
+
+
+class Snapshot(Struct):
+    routing: bytes | None = None
+    pins: list[tuple[int, Pin]] = []
+    position: Position = START  # in the shared log: what follows is not in here
+
+
+class Snapshots:
+    def __init__(self, ledger: Ledger, link: Link, name: str) -> None:
+        self._ledger, self._link, self._name = ledger, link, name
+        self._failing = False
+
+    async def load(self) -> Snapshot:
+        with suppress(LogError, msgspec.DecodeError):
+            if self._link.log and (shared := await self._link.log.get(SHARED)):
+                return msgspec.msgpack.decode(shared, type=Snapshot)
+        with suppress(OSError):
+            return Snapshot((self._ledger.folder / self._name).read_bytes())
+        return Snapshot()
+
+    async def save(self, routing: bytes, pins: list[tuple[int, Pin]]) -> None:
+        if self._link.log and self._link.up:
+            with suppress(LogError):
+                shared = msgspec.msgpack.encode(Snapshot(routing, pins, self._link.position))
+                await self._link.log.put(SHARED, shared)
+        try:
+            await asyncio.to_thread(self._write, routing)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("routing state cannot be saved in %s: %s", self._ledger.folder, error.strerror)
+            self._failing = True
+
+    def _write(self, routing: bytes) -> None:
+        path = self._ledger.local_file(self._name)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix="draft-")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(routing)
+            os.replace(draft, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
