@@ -8,21 +8,30 @@ from warmlane.gateway.call_id import new_request_id
 from warmlane.gateway.faults import log_fault
 from warmlane.gateway.headers import REQUEST_ID
 from warmlane.gateway.inference import infer
+from warmlane.gateway.memory import Claim, no_memory
 from warmlane.gateway.pages import OWN_PATHS, own_page
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.relay import relay
 from warmlane.gateway.services import Services
+from warmlane.gateway.stalls import watch
 from warmlane.gateway.websocket import relay_socket
+from warmlane.wire.document import TooComplexError
 
 MODEL_LISTS = ("/v1/models", "/models", "/v1beta/models")
 
 
 async def handle(services: Services, http: web.BaseRequest) -> web.StreamResponse:
     request_id = new_request_id(services.clock())
+    settings = services.config.server
+    watch(http, settings.client_timeout_s)
+    claim = Claim(settings.in_flight_mb)
     try:
-        return await _sort(services, http, request_id)
+        return await _sort(services, http, request_id, claim)
     except Refusal as error:
-        refusal = error
+        refusal = error.with_traceback(None)  # whose frames hold the body, and this frame too
+        refusal.__context__ = None
+    except TooComplexError as error:
+        refusal = Refusal(400, "json_too_complex", str(error))
     except InputError as error:
         refusal = Refusal(400, "invalid_json", str(error))
     except (ConnectionError, web.RequestPayloadError):
@@ -31,16 +40,23 @@ async def handle(services: Services, http: web.BaseRequest) -> web.StreamRespons
         log_fault(request_id, error)
         if http.writer.output_size and http.transport:
             http.transport.close()
-        refusal = Refusal(500, "internal_error", "The gateway failed; its log has the details.")
+        failed = Refusal(500, "internal_error", "The gateway failed; its log has the details.")
+        refusal = no_memory() if isinstance(error, MemoryError) else failed
+    finally:
+        claim.release()
     services.metrics.refusals[refusal.code] += 1
     if refusal.code == "fleet_overloaded":
         services.warn("the fleet is overloaded, so some requests get 429; see warmlane_refusals_total")
+    elif refusal.code == "gateway_busy":
+        services.warn("too many request bytes are in flight, so some get 503; see server.in_flight_mb")
     response = refusal.response(http)
     response.headers[REQUEST_ID] = request_id
     return response
 
 
-async def _sort(services: Services, http: web.BaseRequest, request_id: str) -> web.StreamResponse:
+async def _sort(
+    services: Services, http: web.BaseRequest, request_id: str, claim: Claim
+) -> web.StreamResponse:
     path = http.raw_path.partition("?")[0]
     if path.startswith(OWN_PATHS) and (page := await own_page(services, http, path)) is not None:
         return page
@@ -49,12 +65,12 @@ async def _sort(services: Services, http: web.BaseRequest, request_id: str) -> w
         raise Refusal(400, "not_a_proxy", "Use the gateway as a base URL, not as an HTTP proxy.")
     call = Call(services, http, request_id)
     if call.endpoint:
-        return await infer(call, call.endpoint)
+        return await infer(call, call.endpoint, claim)
     if http.headers.get("Upgrade", "").lower() == "websocket":
         return await relay_socket(call)
     if http.method == "GET" and path in MODEL_LISTS and (listing := _configured_models(call)):
         return listing
-    return await relay(call)
+    return await relay(call, claim)
 
 
 def _configured_models(call: Call) -> web.Response | None:

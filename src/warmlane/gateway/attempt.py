@@ -61,6 +61,8 @@ class LiveAttempt:
         reader = UsageHidingReader if hides else StreamReader if streamed else WholeReader
         self._reader = reader(request.wire, self._tally, keeps_objects=call.tracks_objects)
         exchange.read_with(self._reader, rewrites=hides)
+        if not self._tally.counts:
+            exchange.check_for_junk()
         return self.outcome.error_status is None
 
     async def deliver(self) -> web.StreamResponse:
@@ -77,6 +79,8 @@ class LiveAttempt:
         if self.exchange.reply:
             self.outcome.result = "error"
         self._settle()
+        if self.sent:  # or each attempt would hold a copy of its own
+            self.sent.body = self.sent.plain_body = b""
         return self.outcome
 
     def close(self, *, final: bool) -> None:

@@ -5,65 +5,67 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from aiohttp import BytesPayload, ClientResponse, web
-from aiohttp.abc import AbstractStreamWriter
+from aiohttp import ClientPayloadError, ClientResponse, StreamReader, web
+from aiohttp.compression_utils import DecompressionBaseHandler
 from multidict import CIMultiDict
 
 from warmlane.core.outcome import Outcome
 from warmlane.gateway import headers
-from warmlane.gateway.bodies import CODINGS, MAX_BODY_BYTES
+from warmlane.gateway.bodies import ANY_EXPANSION_BYTES, CODINGS, MAX_EXPANSION, BadEncodingError, expanded
 from warmlane.gateway.call import Call
 from warmlane.gateway.fast_lane import FastLane
+from warmlane.gateway.memory import Claim
 from warmlane.gateway.refusal import Refusal
 from warmlane.gateway.upstreams import Upstream
 from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of, retry_after_s
+from warmlane.net.payloads import LargeBody
 from warmlane.wire.reply import Reader
 
-MAX_ERROR_BYTES = 2**20
+WHOLE_BYTES = 2**20  # a reply up to this size is read before any of it is passed on
+ERROR_BODY_S = 2
 LARGE_BYTES = 64 * 1024
 PADDING_S = 15
 
+Feed = Callable[[bytes], bytes]
+
 _is_padding = re.compile(rb"(?:\s|:[^\n]*+){0,1000}+").fullmatch
-
-
-class _Uncopied(BytesPayload):
-    """aiohttp joins the headers and the body, which for a large one costs more than a second write."""
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        writer.send_headers()
-        await writer.write(self._value)
+_begins_well = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:[{\[:]|data|event|id|retry|[a-z]{0,4}\Z)").match
 
 
 class Exchange:
     """Nothing reaches the client before `deliver`, so until then the request can still go elsewhere."""
 
+    _claim: Claim | None = None
+
     def __init__(self, call: Call, upstream: Upstream, outcome: Outcome) -> None:
         self.call, self.upstream, self.outcome = call, upstream, outcome
         self.reply: ClientResponse | None = None
         self.reader: Reader | None = None
-        self._feed: Callable[[bytes], bytes] = bytes
+        self._feed: Feed = bytes
         self._headers: CIMultiDict[str] = CIMultiDict()
-        self._first = b""
+        self._first = self._came = b""  # as the client gets them, and as the upstream sent them
 
-    async def send(self, body: object, request_headers: CIMultiDict[str], **options: object) -> None:
+    async def send(
+        self, body: bytes | StreamReader | None, request_headers: CIMultiDict[str], **options: object
+    ) -> None:
         """Send the request, and wait for the first bytes of a reply or for the whole of an error."""
         call, outcome = self.call, self.outcome
+        large = body is not None and (isinstance(body, StreamReader) or len(body) > LARGE_BYTES)
         try:
             reply = await call.services.session.request(
                 call.http.method,
                 call.url_at(self.upstream),
-                data=_Uncopied(body) if isinstance(body, bytes) and len(body) > LARGE_BYTES else body,
+                data=LargeBody(body, call.services.config.server.timeout_s) if large and body else body,
                 headers=request_headers,
                 allow_redirects=False,
                 proxy=self.upstream.proxy,
                 **options,  # type: ignore[arg-type]
             )
             self.reply = reply
-            self._first = await reply.content.readany()
-            while reply.status >= 400 and not reply.content.at_eof() and len(self._first) < MAX_ERROR_BYTES:
-                self._first += await reply.content.readany()
-            if self.upstream.host:
-                await self._pass_padding(reply)
+            if reply.content.is_eof():
+                self._first = reply.content.read_nowait()
+            else:
+                await self._begin_reading(reply)
         except NETWORK_ERRORS as error:
             self.close()
             self.reply, outcome.result, outcome.error = None, "failed", cause_of(error)
@@ -74,12 +76,24 @@ class Exchange:
             outcome.error_status = reply.status
             outcome.retry_after_s = retry_after_s(reply.headers, call.services.clock())
 
-    async def _pass_padding(self, reply: ClientResponse) -> None:
-        """A router answers 200 and pads before its host has answered, and our pin has ended its fallback."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PADDING_S):
-                while _is_padding(self._first) and not reply.content.at_eof():
-                    self._first += await reply.content.readany()
+    async def _begin_reading(self, reply: ClientResponse) -> None:
+        if reply.status >= 400:
+            with suppress(TimeoutError):  # the status is enough to go elsewhere
+                async with asyncio.timeout(ERROR_BODY_S):
+                    await self._read_while(reply, lambda _: True)
+            return
+        self._first = await reply.content.readany()
+        if 0 < (reply.content_length or 0) <= WHOLE_BYTES:  # so that a cut one can still go elsewhere
+            await self._read_while(reply, lambda _: True)
+        elif self.upstream.host:
+            # A router answers 200 and pads before its host has answered, and our pin has ended its fallback.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PADDING_S):
+                    await self._read_while(reply, _is_padding)
+
+    async def _read_while(self, reply: ClientResponse, goes_on: Callable[[bytes], object]) -> None:
+        while not reply.content.at_eof() and len(self._first) < WHOLE_BYTES and goes_on(self._first):
+            self._first += await reply.content.readany()
 
     @property
     def streams_events(self) -> bool:
@@ -87,15 +101,35 @@ class Exchange:
 
     def read_with(self, reader: Reader, *, rewrites: bool = False) -> None:
         """Show the reply to a reader. One that `rewrites` decides what the client gets."""
-        self.reader, self._feed = reader, reader.feed
-        if new_decoder := CODINGS.get(self._headers.get("Content-Encoding", "").lower()):
-            self._feed = _decompressing(reader, new_decoder().decompress_sync, rewrites)
+        assert self.reply
+        self.reader, self._feed, whole = reader, reader.feed, self.reply.content.at_eof()
+        coding = self._headers.get("Content-Encoding")
+        if (coding or not whole) and not self.streams_events:
+            self._claim = Claim(self.call.services.config.server.in_flight_mb)
+            self._feed = _while_there_is_room(self._feed, self._claim)
+        if coding and (new_decoder := CODINGS.get(coding.lower())):
+            self._feed = _decompressing(self._feed, new_decoder(), rewrites)
         if rewrites:
             self._headers.popall("Content-Length", None)
             self._headers.popall("Content-Encoding", None)
-        self._first = self._feed(self._first)
-        if self.reply and self.reply.content.at_eof():
+        self._came = self._first
+        try:
+            self._first = self._feed(self._first)
+        except ClientPayloadError:
+            self.close()
+            self.reply, self.outcome.result = None, "failed"
+            self.outcome.error, self.outcome.error_status = "garbled", 502
+        if whole:
             self._first += self._finish()
+
+    def check_for_junk(self) -> None:
+        """A 200 that is neither JSON nor events, such as a proxy's page, is a failure of the host."""
+        reply, outcome, came = self.reply, self.outcome, self._came
+        if not reply or reply.status != 200 or outcome.error_status or "Content-Encoding" in reply.headers:
+            return
+        broken = reply.content.at_eof() and not (came.rstrip().endswith((b"}", b"]")) or b"data:" in came)
+        if broken or not _begins_well(came):
+            outcome.error, outcome.error_status = "garbled", 502
 
     async def deliver(self, on_output: Callable[[], None] = lambda: None) -> web.StreamResponse:
         reply, outcome = self.reply, self.outcome
@@ -137,6 +171,8 @@ class Exchange:
             self._end()
         if self.reply:
             self.reply.close()
+        if self._claim:
+            self._claim.release()
 
     def _may_take_lane(self, response: web.StreamResponse) -> bool:
         reply = self.reply
@@ -155,15 +191,40 @@ class Exchange:
         self.outcome.result = "ok" if self.outcome.error_status is None else "error"
 
 
-def _decompressing(
-    reader: Reader, decompress: Callable[[bytes, int], bytes], rewrites: bool
-) -> Callable[[bytes], bytes]:
+def _while_there_is_room(show: Feed, claim: Claim) -> Feed:
+    """A reader holds a whole reply until it ends. Without room for that, we only lose the usage."""
+    has_room = True
+
     def feed(chunk: bytes) -> bytes:
+        nonlocal has_room
         try:
-            plain = decompress(chunk, MAX_BODY_BYTES)
-        except Exception:  # the client's to judge; we only lose the usage
-            plain = b""
-        passed = reader.feed(plain)
-        return passed if rewrites else chunk
+            if has_room:
+                claim.grow(len(chunk))
+                show(chunk)
+        except Refusal:
+            has_room = False
+        return chunk
+
+    return feed
+
+
+def _decompressing(show: Feed, decoder: DecompressionBaseHandler, rewrites: bool) -> Feed:
+    allowed = ANY_EXPANSION_BYTES
+
+    def feed(chunk: bytes) -> bytes:
+        nonlocal allowed
+        passed = []
+        if allowed >= 0:
+            allowed = min(allowed, ANY_EXPANSION_BYTES) + MAX_EXPANSION * len(chunk)
+            try:
+                for part in expanded(decoder, chunk):
+                    if (allowed := allowed - len(part)) < 0:
+                        break
+                    passed.append(show(part))
+            except BadEncodingError:
+                allowed = -1
+        if rewrites and allowed < 0:
+            raise ClientPayloadError
+        return b"".join(passed) if rewrites else chunk  # a bad one is the client's to judge
 
     return feed

@@ -10,15 +10,27 @@ from warmlane.gateway import bodies
 from warmlane.gateway.attempt import LiveAttempt
 from warmlane.gateway.call import Call
 from warmlane.gateway.editing import repaired
+from warmlane.gateway.memory import Claim
 from warmlane.gateway.planning import plan_for, pool_for
 from warmlane.gateway.refusal import Refusal
 from warmlane.state.fleet import Ticket
+from warmlane.wire.document import TOO_DEEP, TooComplexError
 from warmlane.wire.endpoints import Endpoint
 
+FEW_SEGMENTS = 2000
+SEGMENT_BYTES = 500  # what we hold for a tiny message
 
-async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
-    body = await bodies.receive(call.http)
-    request = endpoint.wire.read(await bodies.decoded(call.http, body), endpoint.model, endpoint.streams)
+
+async def infer(call: Call, endpoint: Endpoint, claim: Claim) -> web.StreamResponse:
+    body = plain = await bodies.receive(call.http, claim)
+    if "Content-Encoding" in call.http.headers:
+        plain = await bodies.decoded(call.http, body, claim)
+    try:
+        request = endpoint.wire.read(plain, endpoint.model, endpoint.streams)
+    except RecursionError:  # skimming the body took less of the stack than decoding a message does
+        raise TooComplexError(TOO_DEEP) from None
+    if (segments := len(request.prompt.kinds)) > FEW_SEGMENTS:
+        claim.grow(SEGMENT_BYTES * segments)
     services, flight, arrived_at = call.services, None, None
     while not flight:
         pool = await pool_for(call, request)
@@ -27,7 +39,7 @@ async def infer(call: Call, endpoint: Endpoint) -> web.StreamResponse:
         if not pool.self_hosted:
             break
         now = services.clock()
-        arrived_at = arrived_at or now
+        arrived_at = min(arrived_at or now, now)
         flight = await services.waiting.turn(
             Ticket(plan, call.caller, len(body), arrived_at, request.streamed), now
         )

@@ -11,10 +11,11 @@ from warmlane.core.outcome import Outcome
 from warmlane.gateway import bodies
 from warmlane.gateway.call import Call
 from warmlane.gateway.exchange import Exchange
+from warmlane.gateway.memory import Claim
 from warmlane.gateway.rentals.clients import api_of
 from warmlane.gateway.upstreams import Upstream
 from warmlane.wire import objects
-from warmlane.wire.document import Document, spliced
+from warmlane.wire.document import Document, TooComplexError, spliced
 from warmlane.wire.endpoints import model_in
 from warmlane.wire.reply import ObjectReader
 
@@ -25,16 +26,16 @@ MODEL_FORMS = ("/audio/transcriptions", "/audio/translations", "/images/edits", 
 _MODEL_FIELD = re.compile(rb'; name="model"\r\n(?:[^\r]+\r\n){0,4}\r\n([^\r]{1,1024})\r\n').search
 
 
-async def relay(call: Call) -> web.StreamResponse:
+async def relay(call: Call, claim: Claim) -> web.StreamResponse:
     http, services = call.http, call.services
     # An upload may be far larger than any prompt, and nothing in it concerns us.
     uploads = http.content_type != "application/json" and (http.content_length or 0) > BUFFERED_BYTES
     picks_model = http.content_type == "multipart/form-data" and call.path.endswith(MODEL_FORMS)
     uploads &= not (picks_model and services.routes.by_model)
-    body = b"" if uploads else await bodies.receive(http)
-    document = await _document(http, body)
+    body = b"" if uploads else await bodies.receive(http, claim)
+    document = await _document(http, body, claim)
     if uploads:
-        await bodies.welcome(http)
+        bodies.welcome(http)
     field = _MODEL_FIELD(body) if picks_model else None
     upstreams = await candidates(call, document, field and field[1].decode(errors="replace"))
     for upstream in upstreams:
@@ -87,18 +88,20 @@ async def candidates(call: Call, document: Document | None, in_form: str | None 
         targets = tuple(target for target in targets if target.account == owner) or targets
     health, loads = services.dispatcher.health, services.dispatcher.loads
     spreads = model is not None and all(target.self_hosted for target in targets)  # embeddings, say
-    ranked = sorted(
-        targets, key=lambda t: (health.down_until(t.name) > now, spreads and loads[t.name].in_flight)
-    )
+    up = health.fit([target.name for target in targets], now)
+    ranked = sorted(targets, key=lambda t: (t.name not in up, spreads and loads[t.name].in_flight))
     return [call.route.upstreams[target.name] for target in ranked]
 
 
-async def _document(http: web.BaseRequest, body: bytes) -> Document | None:
+async def _document(http: web.BaseRequest, body: bytes, claim: Claim) -> Document | None:
     if not body or http.content_type.startswith("multipart/"):
         return None
+    is_json = http.content_type == "application/json"
     try:
-        return Document(await bodies.decoded(http, body) if http.content_type == "application/json" else body)
-    except InputError:
+        return Document(await bodies.decoded(http, body, claim) if is_json else body)
+    except InputError as error:
+        if is_json and isinstance(error, TooComplexError):  # a host could read what we cannot check
+            raise
         return None
 
 

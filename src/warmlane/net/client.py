@@ -9,6 +9,8 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import ClientConnectorError, ClientSSLError, ConnectionTimeoutError
+from aiohttp.connector import Connection
+from aiohttp.tracing import Trace
 from yarl import URL
 
 from warmlane.net.urls import is_loopback
@@ -25,13 +27,23 @@ CAUSES = {
     "unreachable": "could not be reached",
     "timeout": "timed out",
     "disconnected": "closed the connection without a reply",
-    "garbled": "sent something that is not HTTP",
+    "garbled": "sent something that cannot be read",
 }
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(
+        self, req: aiohttp.ClientRequest, traces: list[Trace], timeout: aiohttp.ClientTimeout
+    ) -> Connection:
+        """aiohttp would take a reply that came on an idle connection for the answer to the next request."""
+        while len((connection := await super().connect(req, traces, timeout)).protocol or ()):
+            connection.close()
+        return connection
 
 
 def open_session(timeout_s: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30, ssl=ssl.create_default_context()),
+        connector=_Connector(limit=0, keepalive_timeout=30, ssl=ssl.create_default_context()),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
@@ -76,7 +88,7 @@ def retry_after_s(headers: Mapping[str, str], now: float) -> float | None:
                     if "," not in value
                     else parsedate_to_datetime(value).timestamp() - now
                 )
-            except ValueError:
+            except (ValueError, OverflowError):
                 continue
             if isfinite(seconds):
                 return max(0, seconds)

@@ -15,6 +15,11 @@ from warmlane.core.errors import InputError
 Splice = tuple[int, int, bytes]  # replace body[start:end]
 
 MAX_NESTING = 500  # the depth that the parser takes on every supported Python
+# Parsed, a small value takes up to a hundred times its bytes.
+MAX_VALUES = 2**20
+MAX_ITEMS = 100_000  # of a list that we look into, such as the messages
+TOO_DEEP = f"is nested over {MAX_NESTING} levels deep"
+SLICE_BYTES = 2**20
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -29,6 +34,11 @@ class RepeatedKeyError(InputError):
         super().__init__("The request's JSON repeats a key, so it cannot be rewritten safely.")
 
 
+class TooComplexError(InputError):
+    def __init__(self, how: str) -> None:
+        super().__init__(f"The request's JSON {how}.")
+
+
 class Document:
     """A JSON object. `skip` is a stretch of list items that are known already and need no parsing."""
 
@@ -36,6 +46,8 @@ class Document:
         self.body = body
         self._skip_at, self._skipped = skip[0], skip[1] - skip[0]
         self._text = body[: skip[0]] + body[skip[1] :] if self._skipped else body
+        if len(self._text) > MAX_VALUES and _has_too_many_values(self._text):
+            raise TooComplexError(f"holds over {MAX_VALUES:,} values, or {TOO_DEEP}")
         try:
             try:
                 self.fields = _members(self._text)
@@ -45,7 +57,7 @@ class Document:
                 self._text = _strict(self._text)
                 self.fields = _members(self._text)
         except RecursionError:
-            raise InputError(f"The request's JSON is nested over {MAX_NESTING} levels deep.") from None
+            raise TooComplexError(TOO_DEEP) from None
         except ValueError as error:
             raise InputError(f"The request body is not valid JSON: {error}.") from None
 
@@ -59,7 +71,11 @@ class Document:
     def items(self, name: str) -> list[Raw] | None:
         """The items of a member that were not skipped, or None if it is not a list."""
         raw = self.fields.get(name)
-        return _items(raw) if raw is not None and memoryview(raw)[0] == ord("[") else None
+        if raw is None or memoryview(raw)[0] != ord("["):
+            return None
+        if len(items := _items(raw)) > MAX_ITEMS:
+            raise TooComplexError(f"has a list of over {MAX_ITEMS:,} items")
+        return items
 
     def span(self, name: str) -> tuple[int, int]:
         start = self._starts[name]
@@ -136,6 +152,26 @@ def with_members(value: bytes | Raw | None, members: Mapping[str, bytes]) -> byt
     return spliced(document.body, document.put(members))
 
 
+_UNCOUNTED = bytes(set(range(256)) - set(b'",[{'))
+
+
+def _has_too_many_values(text: bytes) -> bool:
+    """Counts the commas and opening brackets outside strings, with no parsing, and stops early."""
+    values = quotes = 0
+    escape = b""
+    for start in range(0, len(text), SLICE_BYTES):
+        part = escape + text[start : start + SLICE_BYTES]
+        if b"\\" in part:
+            part = part.replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if part.endswith(b"\\") else b""
+        runs = part.translate(None, _UNCOUNTED).split(b'"')
+        values += sum(map(len, runs[quotes % 2 :: 2]))
+        quotes += len(runs) - 1
+        if values > MAX_VALUES or quotes > 4 * MAX_VALUES:  # a value and its key have four at most
+            return True
+    return False
+
+
 _LOOSE = re.compile(_STRING + rb"|NaN|Infinity|^\xef\xbb\xbf")
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.")
 _STAND_INS = {b"NaN": b"0.0", b"Infinity": b"0.000000", b"\xef\xbb\xbf": b"   "}
@@ -143,6 +179,8 @@ _STAND_INS = {b"NaN": b"0.0", b"Infinity": b"0.000000", b"\xef\xbb\xbf": b"   "}
 
 def _strict(text: bytes) -> bytes:
     """A strict twin, equally long, of JSON that many hosts accept: NaN, half an emoji, a byte-order mark."""
+    if text.count(b"\\") > MAX_VALUES:  # each would cost a call
+        raise ValueError("it breaks the standard, and has too many escapes to be read leniently")
     json.loads(text)
 
     def stand_in(token: re.Match[bytes]) -> bytes:
