@@ -132,8 +132,7 @@ def fill_in_sql(path, rows, period_s):
     texts = {"rates": json.encode(RATES).decode(), "story": json.encode(STORY).decode()}
     with ledger.transaction() as connection:
         connection.exec_driver_sql(MANY_ROWS, {"rows": rows, "start": START, "period_s": period_s, **texts})
-        for rollup in (rollups.TOTALS, rollups.LOSSES):
-            rollup.add_newest(connection, rows)
+        rollups.add_after(connection, 0)
     ledger.close()
 
 

@@ -1,5 +1,4 @@
 import os
-import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -7,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.ledger.samples import sql
+from tests.ledger.samples import locked, postgres_only, sql, sqlite_only
 from warmlane.core.errors import InputError
 from warmlane.ledger import Ledger, Selection, read_report
 
@@ -18,10 +17,10 @@ either_way = pytest.mark.parametrize(
 
 def test_the_default_ledger_is_private_and_in_wal_mode(tmp_path):
     with closing(Ledger()) as ledger:
-        ledger.save("state", b"x")
         ledger.flush()
         path = Path(ledger.location)
         assert path.is_relative_to(tmp_path / "home")
+        assert (ledger.label, ledger.shared, ledger.healthy) == (str(path), False, True)
         assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 3
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
 
@@ -41,7 +40,18 @@ def test_each_ledger_has_its_own_secret(ledger, tmp_path):
 
 
 @either_way
-@pytest.mark.parametrize("location", ["postgresql://me:hunter2@db/ledger", "sqlite://", ":memory:"])
+@pytest.mark.parametrize(
+    "location",
+    [
+        "mysql://me:hunter2@db/ledger",
+        "postgresql+psycopg://me:hunter2@db/ledger",
+        "postgresql:/me:hunter2@db/ledger",
+        "me:hunter2@db/ledger",
+        "host=db password=hunter2",
+        "sqlite://",
+        ":memory:",
+    ],
+)
 def test_other_locations_are_refused(use, location):
     with pytest.raises(InputError, match="give a file path") as refusal:
         use(location)
@@ -72,16 +82,25 @@ def test_somebody_elses_file_is_refused_and_untouched(use, make, cause, path):
 
 
 @either_way
-def test_a_newer_ledger_is_refused(use, ledger, path):
-    sql(path, "UPDATE warmlane_version SET version_num = '9999'")
+def test_a_newer_ledger_is_refused(use, ledger, location):
+    sql(location, "UPDATE warmlane_version SET version_num = '9999'")
     with pytest.raises(InputError, match="newer release"):
-        use(str(path))
+        use(location)
 
 
-def test_a_missing_column_is_found_at_once(ledger, path):
-    sql(path, "ALTER TABLE attempts DROP COLUMN reason")
-    with pytest.raises(InputError, match="no such column"):
-        Ledger(str(path))
+@either_way
+@postgres_only
+def test_somebody_elses_database_is_refused_and_untouched(use, location):
+    sql(location, "CREATE TABLE orders (id int)")
+    with pytest.raises(InputError, match="another program's"):
+        use(location)
+    assert sql(location, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("orders",)]
+
+
+def test_a_missing_column_is_found_at_once(ledger, location):
+    sql(location, "ALTER TABLE attempts DROP COLUMN reason")
+    with pytest.raises(InputError, match=r"column.*reason"):
+        Ledger(location)
 
 
 def test_a_path_through_a_file_is_refused(path):
@@ -90,6 +109,7 @@ def test_a_path_through_a_file_is_refused(path):
         Ledger(str(path / "ledger.db"))
 
 
+@sqlite_only
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
 def test_a_read_only_ledger_can_be_read_but_not_written(ledger, path):
     ledger.close()
@@ -102,11 +122,16 @@ def test_a_read_only_ledger_can_be_read_but_not_written(ledger, path):
     assert read_report(str(path), Selection()).totals.attempts == 0
 
 
-def test_opening_needs_no_write_lock(ledger, path):
-    with closing(sqlite3.connect(path)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        with closing(Ledger(str(path))) as second:
-            assert second.secret() == ledger.secret()
+def test_opening_needs_no_write_lock(ledger, location, open_ledger):
+    with locked(location):
+        assert open_ledger().secret() == ledger.secret()
+
+
+def test_the_local_folder_is_private_and_the_same_after_a_restart(ledger, open_ledger, tmp_path):
+    ledger.local_file("state").write_text("x")
+    assert ledger.folder.is_relative_to(tmp_path)
+    assert ledger.folder.stat().st_mode & 0o777 == 0o700
+    assert open_ledger().local_file("state").read_text() == "x"
 
 
 OPEN = """
@@ -120,8 +145,8 @@ ledger.close()
 """
 
 
-def open_together(path, count):
-    command = [sys.executable, "-c", OPEN, str(path)]
+def open_together(location, count):
+    command = [sys.executable, "-c", OPEN, location]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen(command, **pipes) for _ in range(count)]
     for process in processes:
@@ -136,9 +161,9 @@ def open_together(path, count):
     return outputs
 
 
-def test_processes_may_race_to_create_a_ledger(path):
-    assert len({secret for secret, _ in open_together(path, 3)}) == 1
+def test_processes_may_race_to_create_a_ledger(location):
+    assert len({secret for secret, _ in open_together(location, 3)}) == 1
 
 
-def test_a_current_ledger_opens_without_alembic(ledger, path):
-    assert open_together(path, 1) == [[ledger.secret().hex(), "False"]]
+def test_a_current_ledger_opens_without_alembic(ledger, location):
+    assert open_together(location, 1) == [[ledger.secret().hex(), "False"]]

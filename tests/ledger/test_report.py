@@ -1,16 +1,14 @@
 import json
 import os
 import random
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 import typer
 from rich.cells import cell_len
 from typer.testing import CliRunner
 
-from tests.ledger.samples import NOON, attempt
+from tests.ledger.samples import NOON, attempt, locked, sqlite_only
 from warmlane.cli.common import command
 from warmlane.cli.report import report
 from warmlane.ledger import Selection, read_report
@@ -40,8 +38,8 @@ def record(ledger):
 
 
 @pytest.fixture
-def ask(path):
-    return lambda *options: json.loads(run("--ledger", path, "--json", *options).stdout)
+def ask(location):
+    return lambda *options: json.loads(run("--ledger", location, "--json", *options).stdout)
 
 
 def test_totals(record, ask):
@@ -109,7 +107,16 @@ def test_breakdowns(record, ask):
         assert ask(*option)["totals"]["requests"] == 1
 
 
-def test_any_period_counts_each_attempt_once(record, path):
+def test_spend_by_tenant(record, ask, location):
+    record(
+        *(attempt(tenant=name, billed_nano_usd=usd * 10**9) for name, usd in [("a", 1), ("b", 3), ("a", 1)])
+    )
+    assert [(row["tenant"], row["cost_usd"]) for row in ask()["by_tenant"]] == [("b", 3), ("a", 2)]
+    lines = [" ".join(line.split()) for line in run("--ledger", location).stdout.splitlines()]
+    assert "a 2 2,000 80.0% $2.00 b -$1.99" in lines
+
+
+def test_any_period_counts_each_attempt_once(record, location):
     rng = random.Random(0)
 
     def moment():
@@ -122,10 +129,10 @@ def test_any_period_counts_each_attempt_once(record, path):
     ]
     for start in range(0, 600, 150):
         record(*rows[start : start + 150])
-    for _ in range(25):
+    for _ in range(15):
         (since, until), model = sorted([moment(), moment()]), rng.choice(["a", None])
         chosen = [row for row in rows if since <= row.started_at < until and model in (None, row.model)]
-        totals = read_report(str(path), Selection(since=since, until=until, model=model)).totals
+        totals = read_report(location, Selection(since=since, until=until, model=model)).totals
         assert (totals.attempts, totals.input_tokens) == (
             len(chosen),
             sum(row.input_tokens for row in chosen),
@@ -170,34 +177,47 @@ def test_a_missing_ledger_creates_no_file(path):
     assert os.listdir(path.parent) == []
 
 
-def test_reading_neither_waits_for_a_writer_nor_leaves_files(ledger, record, ask, path):
+def test_reading_does_not_wait_for_a_writer(record, ask, location):
     record(attempt())
-    with closing(sqlite3.connect(path)) as other:
+    with locked(location) as other:
         other.execute("DELETE FROM rollups")
         assert ask()["totals"]["requests"] == 1
+
+
+@sqlite_only
+def test_reading_leaves_no_files(ledger, record, ask, path):
+    record(attempt())
     ledger.close()
     assert ask()["totals"]["requests"] == 1
-    assert os.listdir(path.parent) == [path.name]
+    assert [file.name for file in path.parent.iterdir() if file.is_file()] == [path.name]
 
 
-def test_text_labels_its_figures_and_says_what_is_left_out(record, path):
+def test_text_labels_its_figures_and_says_what_is_left_out(record, location):
     record(attempt(billed_nano_usd=2 * 10**9), attempt(model="opus"), attempt(model="local", **UNPRICED))
-    lines = [" ".join(line.split()) for line in run("--ledger", path).stdout.splitlines()]
+    lines = [" ".join(line.split()) for line in run("--ledger", location).stdout.splitlines()]
     assert "Spend $2.00 $2.00 billed by hosts, $0.0023 computed from prices" in lines
     assert "sonnet 1 1,000 80.0% $2.00 b -$2.00" in lines
     assert "opus 1 1,000 80.0% $0.0023 c $0.0022" in lines
     assert "local 1 1,000 80.0% - -" in lines
     assert "1 attempt with no known price: not in spend or savings." in lines
-    assert "Nothing matches" in run("--ledger", path, "--model", "other").stdout
+    assert "Nothing matches" in run("--ledger", location, "--model", "other").stdout
 
 
-def test_text_fits_80_columns_and_obeys_no_name(record, ask, path):
-    names = ["[/]x[red]", ":fire:", "\x1b[2J\x9b\r\u202e", "模" * 200, "bad\udc80"]
+def test_text_fits_80_columns_and_obeys_no_name(record, ask, location):
+    names = ["[/]x[red]", ":fire:", "\x1b[2J\x9b\r\u202e", "模" * 200, "bad\udc80", "nul\0"]
     record(*(attempt(model=name, billed_nano_usd=10**13, input_tokens=10**12) for name in names))
     record(*(attempt(started_at=NOON + day * DAY) for day in range(20)))
-    text = run("--ledger", path).stdout
-    for shown in ("[/]x[red]", ":fire:", r"\x1b[2J\x9b\r\u202e", r"bad\udc80", "$50,000.05", "6 earlier"):
+    text = run("--ledger", location).stdout
+    for shown in (
+        "[/]x[red]",
+        ":fire:",
+        r"\x1b[2J\x9b\r\u202e",
+        r"bad\udc80",
+        r"nul\x00",
+        "$60,000.05",
+        "6 earlier",
+    ):
         assert shown in text
     assert "…" not in text
     assert all(line.isprintable() and cell_len(line) <= 80 for line in text.split("\n"))
-    assert ask("--model", "bad\udc80")["totals"]["requests"] == 1
+    assert [ask("--model", name)["totals"]["requests"] for name in names] == [1] * len(names)

@@ -19,14 +19,15 @@ def explain(
     from msgspec.structs import asdict
 
     from warmlane.ledger import database
-    from warmlane.ledger.requests import read_request
+    from warmlane.ledger.requests import read_request, why_missing
 
-    with database.reading(path := database.locate(ledger_of(ledger, config))) as connection:
-        story = read_request(connection, ascii(request_id.strip())[1:-1]) if connection else None
-    if story is None:
-        raise InputError(
-            f"the ledger {path} has no request {request_id!r}; a row is written when its reply ends"
-        )
+    location, request_id = ledger_of(ledger, config), request_id.strip()
+    with database.reading(location) as connection:
+        if not (story := read_request(connection, request_id) if connection else None):
+            label = database.locate(location).label
+            raise InputError(
+                f"the ledger {label} has no request {request_id!r}. {why_missing(connection, request_id)}"
+            )
     if not as_json:
         return _print(story)
     fields = {name: value for name, value in asdict(story).items() if name not in ("final", "plan")}

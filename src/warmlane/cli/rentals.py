@@ -24,16 +24,12 @@ def rentals(
     from msgspec.structs import asdict
 
     from warmlane.config import load
-    from warmlane.ledger import database
     from warmlane.ledger.leases import read_leases
 
     settings = load(config)
-    path = database.locate(ledger := ledger or settings.server.ledger)
-    if ledger and not path.exists():
-        raise InputError(f"there is no ledger at {path}; give the path that `warmlane serve` uses")
-    now = time.time()
-    running = [lease for lease in read_leases(str(path), now) if lease.is_running(now)]
-    failed = _release(running, release, settings, str(path)) if release else []
+    ledger, now = ledger or settings.server.ledger, time.time()
+    running = [lease for lease in read_leases(ledger, now, must_exist=bool(ledger)) if lease.is_running(now)]
+    failed = _release(running, release, settings, ledger) if release else []
     running = [lease for lease in running if lease.is_running(now)]
     if as_json:
         figures = [{"rent_usd": lease.rent_usd(now), "idle": lease.is_idle(now)} for lease in running]
@@ -47,7 +43,7 @@ def rentals(
     raise typer.Exit(1 if failed else 0)
 
 
-def _release(leases: "list[Lease]", ids: list[str], config: "Config", location: str) -> "list[Lease]":
+def _release(leases: "list[Lease]", ids: list[str], config: "Config", location: str | None) -> "list[Lease]":
     import asyncio
     from contextlib import closing
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, print_json
+from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, ledger_of, print_json
 from warmlane.cli.filters import period
 from warmlane.core.errors import InputError
 
@@ -83,7 +83,7 @@ def replay(
             raise InputError("a bill needs both --provider and --model")
         sizing = {"replicas": replicas, "cache_tokens": cache_tokens, "target_p90": target_p90, "plot": plot}
         _refuse("is for a fleet, and --provider asks for a bill", **numbers, **sizing, sweep=sweep or None)
-        result = _bill(lambda: _read(trace, ledger, selection), provider, model, config, policy)
+        result = _bill(lambda: _read(trace, ledger, config, selection), provider, model, config, policy)
     else:
         usual = Setup()
         counts = _sizes("--replicas", replicas, usual.replicas, 1, MAX_REPLICAS)
@@ -95,7 +95,7 @@ def replay(
         policies = _chosen(policy or ("warmlane" if sweeps else None), POLICIES)
         if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
             raise InputError(f"--plot {plot} must name an .svg file in a folder that exists")
-        recording = _read(trace, ledger, selection)
+        recording = _read(trace, ledger, config, selection)
         if recording.format == "sessions":
             _refuse("is for a timed trace; sessions share no clock, so set --users", speed=speed)
         else:
@@ -163,14 +163,16 @@ def _progress(description: str, total: float | None) -> Iterator[Callable[[float
         yield lambda amount: progress.advance(task, amount)
 
 
-def _read(trace: Path | None, ledger: str | None, selection: "Selection") -> "Recording":
-    from warmlane.ledger.database import locate
+def _read(trace: Path | None, ledger: str | None, config: Path | None, selection: "Selection") -> "Recording":
+    from warmlane.ledger.database import may_hold_password
     from warmlane.replay.files import is_database, read_trace
     from warmlane.replay.ledger import read_ledger
 
+    if trace and may_hold_password(str(trace)):
+        raise InputError("a trace must be a file; give a database's URL with --ledger")
     if trace is None or is_database(trace):
         with _progress("Reading", None):
-            return read_ledger(trace.absolute() if trace else locate(ledger), selection)
+            return read_ledger(trace.absolute() if trace else ledger_of(ledger, config), selection)
     _refuse(
         "selects from a ledger only", since=selection.since, until=selection.until, tenant=selection.tenant
     )

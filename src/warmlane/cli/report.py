@@ -31,5 +31,7 @@ def report(
         print_json(report_text.as_json(result))
     elif csv:
         report_text.print_csv(result, by)
+        if result.rounding:
+            typer.echo(result.rounding, err=True)
     else:
         report_text.print_report(result, selection)

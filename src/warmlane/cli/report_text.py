@@ -52,6 +52,7 @@ def as_json(result: Report) -> dict[str, object]:
         "totals": result.totals,
         "misses": result.misses,
         "opt_in_savings_usd": result.opt_in_savings_usd,
+        "rounding": result.rounding,
     } | {
         f"by_{dimension}": [{dimension: name, **asdict(totals)} for name, totals in groups.items()]
         for dimension, groups in breakdowns(result).items()
@@ -67,6 +68,8 @@ def print_report(result: Report, selection: Selection) -> None:
         else:
             out.print(plain(f"Nothing matches these filters in {result.ledger}"), soft_wrap=True)
         return
+    if result.rounding:
+        out.print(result.rounding, "")
     out.print(headline(result))
     if losses := _losses(result):
         out.print("", losses)

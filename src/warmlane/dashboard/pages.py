@@ -13,17 +13,19 @@ from warmlane.dashboard.markup import render
 from warmlane.dashboard.picture import picture_of
 from warmlane.dashboard.recent import read_recent
 from warmlane.dashboard.view import RANGES, View
-from warmlane.ledger import Selection, database, read_report
-from warmlane.ledger.leases import read_leases
-from warmlane.ledger.requests import read_request
-from warmlane.ledger.rows import storable_text
+from warmlane.ledger import Selection, database
+from warmlane.ledger.leases import leases_in
+from warmlane.ledger.report import report_in
+from warmlane.ledger.requests import read_request, why_missing
+from warmlane.ledger.retention import pruned_before
 
 OVERVIEW_REQUESTS, PAGE_REQUESTS = 10, 50
+TIMEOUT_S = 10.0
 
 
 def page_at(path: str, view: View, live: Live) -> tuple[int, str]:
     """The status and HTML for a path below the dashboard's root."""
-    with database.reading(database.locate(live.ledger)) as connection:
+    with database.reading(live.ledger, patience_s=TIMEOUT_S) as connection:
         match path.strip("/").split("/", 1):
             case [""] | ["requests"] if not (connection and timeline.read_extent(connection)):
                 return 200, render("welcome", view=view, live=live)
@@ -32,10 +34,10 @@ def page_at(path: str, view: View, live: Live) -> tuple[int, str]:
             case ["requests"] if connection:
                 return 200, _requests(connection, view, live)
             case ["requests", request_id] if connection:
-                if story := read_request(connection, storable_text(request_id, None)):
+                if story := read_request(connection, request_id):
                     picture = picture_of(story.final, story.plan)
                     return 200, render("request", view=view, story=story, picture=picture)
-                return 404, notice("No such request", "A request appears here once its reply has ended.")
+                return 404, notice("No such request", why_missing(connection, request_id))
     return 404, notice("No such page", "The dashboard has nothing at this address.")
 
 
@@ -45,11 +47,11 @@ def notice(title: str, message: str) -> str:
 
 def standalone_page(ledger_location: str, title: str, notes: Sequence[str] = ()) -> str:
     """A whole ledger as one file, which links to nothing and fetches nothing."""
-    report = read_report(ledger_location, Selection())
-    with database.reading(database.locate(ledger_location)) as connection:
+    with database.reading(ledger_location, must_exist=True) as connection:
+        report = report_in(connection, title, Selection())
         charts = None
         if extent := connection and timeline.read_extent(connection):
-            steps = timeline.whole(extent.first_at, extent.last_at)
+            steps = timeline.whole(extent.first_at, extent.last_at, pruned_before(connection))
             charts = Charts(steps, timeline.read_series(connection, Selection(), steps))
     return render(
         "standalone", view=None, title=title, notes=notes, report=report, extent=extent, charts=charts
@@ -64,9 +66,9 @@ def _overview(connection: Connection, view: View, live: Live) -> str:
         view=view,
         live=live,
         names=timeline.read_names(connection, steps),
-        report=read_report(live.ledger, selection),
+        report=report_in(connection, "", selection),
         charts=Charts(steps, timeline.read_series(connection, selection, steps)),
-        rentals=[lease for lease in read_leases(live.ledger, live.now) if lease.is_running(live.now)],
+        rentals=[lease for lease in leases_in(connection, live.now) if lease.is_running(live.now)],
         rows=read_recent(connection, view, steps, OVERVIEW_REQUESTS),
     )
 
@@ -81,11 +83,12 @@ def _requests(connection: Connection, view: View, live: Live) -> str:
         causes=get_args(Cause),
         rows=rows[:PAGE_REQUESTS],
         has_older=len(rows) > PAGE_REQUESTS,
+        pruned_before=horizon if steps.start < (horizon := pruned_before(connection)) else None,
     )
 
 
 def _steps(connection: Connection, view: View, now: float) -> range:
     if length_s := RANGES[view.range]:
-        return timeline.last(length_s, now)
+        return timeline.last(length_s, now, pruned_before(connection))
     extent = timeline.read_extent(connection) or timeline.Extent(now, now)
-    return timeline.whole(extent.first_at, extent.last_at)
+    return timeline.whole(extent.first_at, extent.last_at, pruned_before(connection))

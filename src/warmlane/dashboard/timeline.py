@@ -1,34 +1,36 @@
 """A period cut into equal steps, and the ledger's totals for each."""
 
 from math import ceil
+from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from warmlane.ledger import Selection, Totals
 from warmlane.ledger.report import sums_of, totals_of
+from warmlane.ledger.retention import pruned_before
 from warmlane.ledger.rollups import DAY, DIMENSIONS, HOUR, MINUTE, SPANS, TOTALS
-from warmlane.ledger.schema import attempts
+from warmlane.ledger.schema import attempts, rollups
 
 STEPS = (MINUTE, 5 * MINUTE, HOUR, 6 * HOUR, DAY)
 MAX_STEPS, MIN_STEPS = 60, 6
 
 
-def last(length_s: int, now: float) -> range:
+def last(length_s: int, now: float, pruned_before: int) -> range:
     """The start of each step, up to the one under way. Whole steps are read from rollups alone."""
-    step = _step(length_s)
+    step = _step(length_s, hourly=now - length_s < pruned_before)
     end = int(now // step + 1) * step
     return range(end - length_s, end, step)
 
 
-def whole(first_at: float, last_at: float) -> range:
-    step = _step(last_at - first_at)
+def whole(first_at: float, last_at: float, pruned_before: int) -> range:
+    step = _step(last_at - first_at, hourly=first_at < pruned_before)
     end = int(last_at // step + 1) * step
     return range(min(int(first_at // step) * step, end - MIN_STEPS * step), end, step)
 
 
-def _step(length_s: float) -> int:
-    least = length_s / MAX_STEPS
+def _step(length_s: float, *, hourly: bool) -> int:
+    least = max(length_s / MAX_STEPS, HOUR if hourly else 0)
     return next((step for step in STEPS if step >= least), ceil(least / DAY) * DAY)
 
 
@@ -38,11 +40,19 @@ class Extent(Struct, frozen=True):
 
 
 def read_extent(connection: Connection) -> Extent | None:
+    """To the hour, where rows have been deleted."""
+    first_at, last_at = _ends(connection, attempts.c.started_at)
+    first_hour, last_hour = _ends(connection, rollups.c.start, rollups.c.span_s == HOUR)
+    if first_hour is None:
+        return None
+    if first_hour < pruned_before(connection):
+        return Extent(first_hour, max(last_hour, last_at or 0))
+    return None if first_at is None else Extent(first_at, last_at)
+
+
+def _ends(connection: Connection, column: ColumnElement[Any], *where: ColumnElement[bool]) -> list[Any]:
     # SQLite takes min() and max() from the index only when each stands alone.
-    first_at, last_at = (
-        connection.scalar(select(end(attempts.c.started_at))) for end in (func.min, func.max)
-    )
-    return None if first_at is None or last_at is None else Extent(first_at, last_at)
+    return [connection.scalar(select(end(column)).where(*where)) for end in (func.min, func.max)]
 
 
 def read_series(connection: Connection, selection: Selection, steps: range) -> list[Totals | None]:

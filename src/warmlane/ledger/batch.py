@@ -1,62 +1,69 @@
-"""What waits to be written, and the statements that write it."""
+"""Rows that are written together, and the statements that write them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec import json
-from msgspec.structs import astuple
+from msgspec import Struct, json, msgpack
+from msgspec.structs import astuple, replace
 from sqlalchemy import Connection
 
 from warmlane.core.attempt import Attempt
 from warmlane.core.money import Rates
 from warmlane.ledger import rollups, schema
-from warmlane.ledger.rows import Inserter
+from warmlane.ledger.rows import Inserter, Row
 
 _FIELDS = Attempt.__struct_fields__
 _RATES = _FIELDS.index("rates")
+
+Pin = tuple[int, str, str | None, float]  # key, upstream, tenant, time of use
 
 _attempts = Inserter(schema.attempts, _FIELDS, "(request_id, number) DO NOTHING")
 _pins = Inserter(
     schema.pins,
     ("key", "upstream", "tenant", "used_at"),
-    "(key) DO UPDATE SET upstream = excluded.upstream, tenant = excluded.tenant, used_at = excluded.used_at",
+    "(key) DO UPDATE SET upstream = excluded.upstream, tenant = excluded.tenant, used_at = excluded.used_at "
+    "WHERE excluded.used_at >= pins.used_at",  # an older one may come late, from a spool
 )
-_snapshots = Inserter(schema.snapshots, ("name", "data"), "(name) DO UPDATE SET data = excluded.data")
 
 
-@dataclass(slots=True)
-class Batch:
-    attempts: list[Attempt] = field(default_factory=list)
-    pins: dict[int, tuple[str, str | None, float]] = field(default_factory=dict)  # upstream, tenant, time
-    snapshots: dict[str, bytes] = field(default_factory=dict)
+class Batch(Struct, eq=False):
+    """Its writer and number name it for good, wherever it waits and whoever delivers it."""
 
-    def __bool__(self) -> bool:
-        return bool(self.attempts or self.pins or self.snapshots)
+    writer: str
+    number: int
+    attempts: Sequence[Row]
+    pins: Sequence[Row]
 
-    def copy(self) -> "Batch":
-        return Batch(self.attempts.copy(), self.pins.copy(), self.snapshots.copy())
+    def __len__(self) -> int:
+        return len(self.attempts) + len(self.pins)
 
-    def remove(self, written: "Batch") -> None:
-        """Forget an earlier copy, keeping whatever was added or replaced since."""
-        del self.attempts[: len(written.attempts)]
-        self.pins = {key: pin for key, pin in self.pins.items() if written.pins.get(key) is not pin}
-        self.snapshots = {
-            name: blob for name, blob in self.snapshots.items() if written.snapshots.get(name) is not blob
-        }
+    def storable(self) -> "Batch":
+        return replace(self, attempts=_attempts.checked(self.attempts), pins=_pins.checked(self.pins))
 
-    def write(self, connection: Connection) -> None:
-        if added := _attempts.insert(connection, list(map(_row, self.attempts))):
-            rollups.TOTALS.add_newest(connection, added)
-            rollups.LOSSES.add_newest(connection, added)
-        _pins.insert(connection, [(key, *pin) for key, pin in self.pins.items()])
-        _snapshots.insert(connection, list(self.snapshots.items()))
+    @staticmethod
+    def decode(data: bytes) -> "Batch":
+        return msgpack.decode(data, type=Batch)
 
 
-def _row(attempt: Attempt) -> list[Any]:
-    row = list(astuple(attempt))
+def row_of(attempt: Attempt) -> Row:
+    row: list[Any] = list(astuple(attempt))
     row[_RATES] = _rates_json(attempt.rates)
-    return row
+    return tuple(row)
+
+
+def write_attempts(connection: Connection, rows: Sequence[Row]) -> None:
+    if rows:
+        last_id = connection.exec_driver_sql("SELECT max(id) FROM attempts").scalar() or 0
+        _attempts.insert(connection, rows)
+        rollups.add_after(connection, last_id)
+
+
+def write_batches(connection: Connection, batches: Sequence[Batch]) -> None:
+    write_attempts(connection, [row for batch in batches for row in batch.attempts])
+    # PostgreSQL will not update a row twice in one statement.
+    pins = sorted(_pins.checked([pin for batch in batches for pin in batch.pins]), key=lambda pin: pin[-1])
+    _pins.insert(connection, list({pin[0]: pin for pin in pins}.values()))
 
 
 @lru_cache(maxsize=1024)

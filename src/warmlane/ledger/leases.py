@@ -1,9 +1,7 @@
 """Leases are written at once, not queued: one that is lost is a bill that nobody stops."""
 
-from pathlib import Path
-
 import msgspec
-from sqlalchemy import ColumnElement, Connection, or_
+from sqlalchemy import Connection, or_
 
 from warmlane.core.lease import Lease
 from warmlane.ledger import database
@@ -16,19 +14,20 @@ _upsert = Inserter(leases, _FIELDS, f"(id) DO UPDATE SET {', '.join(f'{n} = excl
 
 
 def save_lease(ledger: Ledger, lease: Lease) -> None:
-    """Blocks until the lease, and every row queued before it, is on disk."""
-    ledger.flush()
+    """Blocks until the lease, and every row queued before it, is on disk. Or raises InputError."""
     with ledger.transaction() as connection:
         _upsert.insert(connection, [msgspec.structs.astuple(lease)])
 
 
-def read_leases(location: str, ended_since: float) -> list[Lease]:
+def read_leases(location: database.Location, ended_since: float, *, must_exist: bool = False) -> list[Lease]:
     """Those that are open, or ended after that time, oldest first."""
-    with database.reading(Path(location)) as connection:
-        wanted = or_(leases.c.state != "released", leases.c.ended_at >= ended_since)
-        return _select(connection, wanted) if connection else []
+    with database.reading(
+        location, must_exist=must_exist, patience_s=database.LOOKUP_TIMEOUT_S
+    ) as connection:
+        return leases_in(connection, ended_since) if connection else []
 
 
-def _select(connection: Connection, wanted: ColumnElement[bool]) -> list[Lease]:
+def leases_in(connection: Connection, ended_since: float) -> list[Lease]:
+    wanted = or_(leases.c.state != "released", leases.c.ended_at >= ended_since)
     rows = connection.execute(leases.select().where(wanted).order_by(leases.c.id))
     return [msgspec.convert(row, Lease, from_attributes=True) for row in rows]

@@ -1,26 +1,37 @@
-"""The gateway's side of the ledger: calls that only queue, and the thread that writes."""
+"""The gateway's side of the ledger: calls that only queue, and the threads that move rows on.
+
+Rows go from the queue to the database. One thread writes them there, and may hang for seconds.
+The other puts in the spool whatever the first has not committed in time.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, select
 
 from warmlane.core.attempt import Attempt
-from warmlane.ledger import database, schema
-from warmlane.ledger.batch import Batch
+from warmlane.core.errors import InputError
+from warmlane.ledger import folder, receipts, retention, schema, snapshots
+from warmlane.ledger.backend import OutageError
+from warmlane.ledger.batch import Batch, row_of, write_batches
+from warmlane.ledger.database import Database
+from warmlane.ledger.queue import Queue
+from warmlane.ledger.rollups import DAY
+from warmlane.ledger.spool import Spool
+from warmlane.ledger.trouble import Trouble
 
 log = logging.getLogger(__name__)
 
-GATHER_S = 0.18  # leaves time to commit within 200 ms
-RETRY_S = 1.0
+GATHER_S, GRACE_S = 0.1, 0.05  # a row is on disk within GATHER_S + 2 * GRACE_S
+PROBE_S = 1.0  # an idle or failing database is tried this often
+PAUSE_S = 0.03  # in a long job, so that other processes get their turn
+PRUNE_EVERY_S = 60.0
 FLUSH_TIMEOUT_S = 10.0
-MAX_QUEUED = 100_000  # attempts, and as many pins
-PIN_LIFETIME_S = 90 * 86400
-PRUNE_EVERY_S = 86400
+TRANSACTION_ROWS = 2000
 KEYS_PER_QUERY = 1000
 
 
@@ -28,158 +39,229 @@ class Ledger:
     """Opens a ledger, creating and migrating it as needed. Any thread may call any method."""
 
     def __init__(self, location: str | None = None, retention_days: float = 0) -> None:
-        path = database.locate(location)
-        self.location = self.label = str(path)
-        self.shared = False
-        self.folder = path.with_name(f"{path.name}-local")
+        self._database = Database(location)
+        backend = self._database.backend
+        self.location, self.label = backend.location, backend.label
+        self.shared, self.folder = backend.shared, backend.folder
         self.dropped = 0  # attempts and pins that will never be written
-        self._engine = database.open_for_writing(path)
-        # Items stay queued until they are committed, so a reader finds each in one place or the other.
-        self._queue = Batch()
-        self._queue_lock = threading.Lock()
+        self._retention_s, self._prune_at = retention_days * DAY, 0.0
+        self._queue, self._spool = Queue(), Spool(self.folder / "spool.db")
+        self._database_trouble = Trouble("rows wait on this machine", f"the ledger {self.label} works again")
+        self._spool_trouble = Trouble("rows wait in memory", f"the spool {self._spool.path} works again")
         self._write_lock = threading.Lock()
-        self._due = threading.Event()
-        self._closed = threading.Event()
-        self._failing = False
-        self._pruned_at = 0.0
-        self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
-        self._thread.start()
+        self._due, self._closed = threading.Event(), threading.Event()
+        try:
+            self._prepare()
+        except OutageError as error:
+            self._database_trouble.begin(error)
+            self._secret = folder.cached_secret(self.folder / "secret")
+        except BaseException:
+            self._database.close()
+            raise
+        self._spool.count()
+        self._writer = threading.Thread(target=self._keep_writing, name="ledger", daemon=True)
+        self._spooler = threading.Thread(target=self._keep_spooling, name="ledger-spool", daemon=True)
+        self._writer.start()
+        self._spooler.start()
 
     @property
     def healthy(self) -> bool:
-        return not self._failing
+        """False while the database cannot be written."""
+        return self._database_trouble.message is None
 
     @property
     def waiting(self) -> int:
-        return len(self._queue.attempts) + len(self._queue.pins)
+        """Attempts and pins that are not yet in the database: this process's, and all in the spool."""
+        return self._queue.rows + self._spool.rows
 
     def local_file(self, name: str) -> Path:
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        return self.folder / name
+        """A path in `folder`, which this makes."""
+        return folder.make_private(self.folder / name)
+
+    def secret(self) -> bytes:
+        """32 random bytes that were made with the ledger. Provisional until it is first reached."""
+        return self._secret
 
     def append(self, attempt: Attempt) -> None:
-        """Queue a row; do not change it afterwards. A repeated (request_id, number) is ignored."""
-        with self._queue_lock:
-            if self._admit(len(self._queue.attempts)):
-                self._queue.attempts.append(attempt)
+        """Queue a row. A repeated (request_id, number) is ignored."""
+        if not self._queue.add_attempt(row_of(attempt)):
+            self._drop_newest()
 
     def pin(self, key: int, upstream: str, tenant: str | None, now: float) -> None:
         """Queue a note of where an object lives. Pin it again when it is used, or it lapses in 90 days."""
-        with self._queue_lock:
-            if key in self._queue.pins or self._admit(len(self._queue.pins)):
-                self._queue.pins[key] = (upstream, tenant, now)
-                self._wake()
-
-    def save(self, name: str, blob: bytes) -> None:
-        """Queue a snapshot, in place of any other of that name."""
-        with self._queue_lock:
-            self._queue.snapshots[name] = blob
-            self._wake()
+        if not self._queue.add_pin((key, upstream, tenant, now)):
+            self._drop_newest()
 
     def find_pins(self, keys: Sequence[int]) -> dict[int, tuple[str, str | None]]:
-        """The upstream and tenant of each key that has a pin. Blocks."""
-        with self._queue_lock:
-            found = {key: pin[:2] for key in keys if (pin := self._queue.pins.get(key))}
+        """The upstream and tenant of each key that has a pin. Blocks, or raises InputError."""
+        # In the order that pins move, so that none slips past.
+        found = self._queue.find_pins(keys)
+        with suppress(InputError):
+            found |= self._spool.find_pins([key for key in keys if key not in found])
         rest = [key for key in keys if key not in found]
         pins = schema.pins.c
         for start in range(0, len(rest), KEYS_PER_QUERY):
             wanted = pins.key.in_(rest[start : start + KEYS_PER_QUERY])
-            with self._engine.connect() as connection:
+            with self.reading() as connection:
                 rows = connection.execute(select(pins.key, pins.upstream, pins.tenant).where(wanted))
                 found.update((key, (upstream, tenant)) for key, upstream, tenant in rows)
         return found
 
+    def save(self, name: str, blob: bytes) -> None:
+        """Queue a snapshot, in place of any other of that name. It is never spooled, to come back stale."""
+        self._queue.add_snapshot(name, blob)
+        self._due.set()
+
     def load(self, name: str) -> bytes | None:
-        """The newest snapshot of that name. Blocks."""
-        with self._queue_lock:
-            blob = self._queue.snapshots.get(name)
-        if blob is None:
-            snapshots = schema.snapshots.c
-            with self._engine.connect() as connection:
-                blob = connection.scalar(select(snapshots.data).where(snapshots.name == name))
-        return blob
+        """The newest snapshot of that name. Blocks, or raises InputError."""
+        if (blob := self._queue.snapshots().get(name)) is not None:
+            return blob
+        with self.reading() as connection:
+            return snapshots.read(connection, name)
 
-    def secret(self) -> bytes:
-        """32 random bytes that were made with the ledger. Blocks."""
-        with self._engine.connect() as connection:
-            return bytes(connection.execute(select(schema.secret)).scalar_one())
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """For a quick look-up."""
+        self._fail_fast()
+        with self._database.reading() as connection:
+            yield connection
 
-    def transaction(self) -> AbstractContextManager[Connection]:
-        """For a write that cannot wait in the queue."""
-        return database.writing(self._engine)
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """For a write that cannot wait in the queue. Every row queued before it is on disk first."""
+        self._fail_fast()
+        self._queue.seal()
+        with self._write_lock:
+            self._fail_fast()
+            due = set(self._queue.sealed())
+            while not due.isdisjoint(self._queue.sealed()):
+                self._deliver()
+            with self._database.writing() as connection:
+                yield connection
 
     def flush(self) -> None:
-        """Block until all that is queued is written. After TimeoutError it is still queued."""
+        """Block until all that waits is in the database. After TimeoutError it still waits."""
+        self._queue.seal()
         deadline = time.monotonic() + FLUSH_TIMEOUT_S
-        while not self._write():
+        while not self._try_writing():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"cannot write to the ledger {self.location}")
-            time.sleep(GATHER_S)
+                raise TimeoutError(f"cannot write to the ledger {self.label}")
+            time.sleep(0 if self.healthy else GATHER_S)
 
     def close(self) -> None:
-        """Write all that is queued, and stop. If the database stays unwritable, log what was lost."""
+        """Stop. What the database does not take stays in the spool; failing that, log what was lost."""
         if self._closed.is_set():
             return
-        with self._queue_lock:
-            self._closed.set()
-            self._due.set()
-        self._thread.join()
-        try:
-            self.flush()
-        except TimeoutError as error:
-            lost = len(self._queue.attempts) + len(self._queue.pins)
+        self._closed.set()
+        self._queue.close()
+        self._queue.seal()
+        self._due.set()
+        self._spooler.join()
+        self._writer.join(GRACE_S)
+        self._spill()  # now, for whoever stops us may not wait for a database that hangs
+        self._writer.join()
+        deadline = time.monotonic() + FLUSH_TIMEOUT_S
+        while (self._queue.rows or self.healthy) and time.monotonic() < deadline and not self._try_writing():
+            self._spill()
+            time.sleep(PAUSE_S)
+        if lost := self._queue.rows:
             self.dropped += lost
-            log.error("%s: %d rows are lost", error, lost)
-        self._engine.dispose()
+            log.error("cannot write to the ledger %s or its spool: %d rows are lost", self.label, lost)
+        if self._spool.rows:
+            log.warning("%d rows wait in %s for the next start", self._spool.rows, self._spool.path)
+        self._spool.close()
+        self._database.close()
 
-    def _admit(self, queued: int) -> bool:
-        if queued < MAX_QUEUED and not self._closed.is_set():
-            self._wake()
-            return True
+    def _prepare(self) -> None:
+        self._database.prepare()
+        with self._database.reading() as connection:
+            self._secret = bytes(connection.execute(select(schema.secret)).scalar_one())
+        if self.shared:
+            folder.cache_secret(self.folder / "secret", self._secret)
+
+    def _fail_fast(self) -> None:
+        # A file that cannot be written can still be read, and answers at once either way.
+        if self.shared and (message := self._database_trouble.message):
+            raise OutageError(message)
+
+    def _drop_newest(self) -> None:
         if not self.dropped:
-            log.error("the ledger %s is closed or too far behind: new rows are lost", self.location)
+            log.error("the ledger %s is closed or too far behind: new rows are lost", self.label)
         self.dropped += 1
-        return False
 
-    def _wake(self) -> None:
-        if not self._due.is_set():  # far cheaper than set()
+    def _keep_spooling(self) -> None:
+        while self._queue.filled.wait() and not self._closed.wait(GATHER_S):
+            self._queue.seal()
             self._due.set()
+            if not self._closed.wait(GRACE_S):
+                self._spill()
 
-    def _run(self) -> None:
-        while self._due.wait() and not self._closed.wait(RETRY_S if self._failing else GATHER_S):
-            self._write()
-            with self._queue_lock:
-                if not self._queue and not self._closed.is_set():
-                    self._due.clear()
+    def _spill(self) -> None:
+        try:
+            for batch in self._queue.sealed():
+                self._spool.add(batch)
+                self._queue.remove([batch])
+                self._spool_trouble.end()
+        except InputError as error:
+            self._spool_trouble.begin(error)
 
-    def _write(self) -> bool:
-        """Write the queue in one transaction, or leave it as it is and return False."""
+    def _keep_writing(self) -> None:
+        while not self._closed.is_set():
+            if self._try_writing(upkeep=True):
+                self._due.wait(PROBE_S)
+                self._due.clear()
+            else:
+                self._closed.wait(PAUSE_S if self.healthy else PROBE_S)
+        self._try_writing()
+
+    def _try_writing(self, *, upkeep: bool = False) -> bool:
+        """One round. True if nothing is left to do."""
         with self._write_lock:
-            with self._queue_lock:
-                batch = self._queue.copy()
-            if not batch:
-                return True
             try:
-                with database.writing(self._engine) as connection:
-                    batch.write(connection)
-                    self._prune_pins(connection, batch)
+                if not self.healthy:
+                    self._prepare()  # it may have been replaced or upgraded meanwhile
+                more = self._deliver()
+                if upkeep and time.monotonic() >= self._prune_at:
+                    more |= self._prune()
             except Exception as error:  # whatever it is, the rows and the thread must outlive it
-                if not self._failing:
-                    cause = getattr(error, "orig", error)
-                    log.warning(
-                        "cannot write to the ledger %s (%s); rows wait in memory", self.location, cause
-                    )
-                self._failing = True
+                self._database_trouble.begin(error)
                 return False
-            if self._failing:
-                log.warning("the ledger %s is being written again", self.location)
-            self._failing = False
-            with self._queue_lock:
-                self._queue.remove(batch)
-            return True
+            finally:
+                self._spool.count()
+            self._database_trouble.end()
+            return not more
 
-    def _prune_pins(self, connection: Connection, batch: Batch) -> None:
-        now = min((used_at for _, _, used_at in batch.pins.values()), default=0.0)
-        if self._pruned_at + PRUNE_EVERY_S < now < schema.Seconds.MAX:
-            connection.execute(schema.pins.delete().where(schema.pins.c.used_at < now - PIN_LIFETIME_S))
-            self._pruned_at = now
+    def _deliver(self) -> bool:
+        """One transaction. True if rows may be left."""
+        queued, rows = list[Batch](), 0
+        for batch in self._queue.sealed():
+            if rows < TRANSACTION_ROWS:
+                queued.append(batch)
+                rows += len(batch)
+        try:
+            spooled = self._spool.oldest(TRANSACTION_ROWS)
+        except InputError as error:
+            spooled = {}
+            self._spool_trouble.begin(error)
+        batches = [*(each for each in spooled.values() if isinstance(each, Batch)), *queued]
+        blobs = self._queue.snapshots()
+        with self._database.writing() as connection:
+            write_batches(connection, receipts.claim(connection, batches))
+            for name, blob in blobs.items():
+                snapshots.write(connection, name, blob)
+            if not batches:  # only a write shows that writing works
+                connection.exec_driver_sql("UPDATE upkeep SET probe = NOT probe")
+        self._queue.remove(queued)
+        self._queue.remove_snapshots(blobs)
+        if spooled:
+            self._spool.remove_through(max(spooled))
+        if damaged := sum(each for each in spooled.values() if isinstance(each, int)):
+            self.dropped += damaged
+            log.error("%d rows in the spool %s are damaged, and lost", damaged, self._spool.path)
+        return rows >= TRANSACTION_ROWS or sum(map(len, batches)) - rows + damaged >= TRANSACTION_ROWS
+
+    def _prune(self) -> bool:
+        with self._database.writing() as connection:
+            more = retention.prune(connection, self._database.backend.now(connection), self._retention_s)
+        self._prune_at = 0 if more else time.monotonic() + PRUNE_EVERY_S
+        return more

@@ -11,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     CompoundSelect,
+    Connection,
     Select,
     Text,
     cast,
@@ -20,10 +21,12 @@ from sqlalchemy import (
     union_all,
 )
 
-from warmlane.core.errors import InputError
-from warmlane.ledger import database, rollups
+from warmlane.core.figures import when
+from warmlane.ledger import database, retention, rollups
 from warmlane.ledger.losses import Loss, read_losses
 from warmlane.ledger.selection import Selection, usd
+
+TO_THE_SECOND = "%Y-%m-%d %H:%M:%S UTC"
 
 
 class Totals(Struct, frozen=True, kw_only=True):
@@ -59,7 +62,8 @@ class Totals(Struct, frozen=True, kw_only=True):
 class Report(Struct, frozen=True, kw_only=True):
     """Days are in order of time; the other breakdowns have the greatest spend first."""
 
-    ledger: str
+    ledger: str  # safe to show
+    rounding: str | None = None  # how the period was widened, where its rows had been deleted
     totals: Totals
     misses: list[Loss]  # the dearest cause first
     opt_in_savings_usd: dict[str, float]  # what each feature that is off would have saved, at most
@@ -71,20 +75,23 @@ class Report(Struct, frozen=True, kw_only=True):
 
 def read_report(location: str | None, selection: Selection) -> Report:
     """Only the default ledger may be missing: that is a new user, where any other is a typing slip."""
-    path = database.locate(location)
+    with database.reading(location, must_exist=bool(location)) as connection:
+        return report_in(connection, database.locate(location).label, selection)
+
+
+def report_in(connection: Connection | None, label: str, asked: Selection) -> Report:
     groups: dict[str, dict[Any, Totals]] = defaultdict(dict)
     misses, remedies = list[Loss](), dict[str, float]()
-    with database.reading(path) as connection:
-        if connection is None and location and not path.exists():
-            raise InputError(f"there is no ledger at {path}; give the path that `warmlane serve` uses")
-        if connection is not None and (query := _query(selection)) is not None:
-            misses, remedies = read_losses(connection, selection)
-            for sums in connection.execute(query).mappings():
-                if sums["attempts"]:
-                    groups[sums["dimension"]][sums["name"]] = totals_of(sums)
+    selection = asked.widened(retention.pruned_before(connection)) if connection else asked
+    if connection is not None and (query := _query(selection)) is not None:
+        misses, remedies = read_losses(connection, selection)
+        for sums in connection.execute(query).mappings():
+            if sums["attempts"]:
+                groups[sums["dimension"]][sums["name"]] = totals_of(sums)
     tenants = _dearest_first(groups["tenant"])
     return Report(
-        ledger=str(path),
+        ledger=label,
+        rounding=_rounding(asked, selection),
         totals=groups["total"].get("") or totals_of(dict.fromkeys(rollups.MEASURES, 0)),
         misses=misses,
         opt_in_savings_usd=remedies,
@@ -95,8 +102,19 @@ def read_report(location: str | None, selection: Selection) -> Report:
     )
 
 
+def _rounding(asked: Selection, read: Selection) -> str | None:
+    ends = {"start": (asked.since, read.since), "end": (asked.until, read.until)}
+    moves = [
+        f"its {name} from {when(before, TO_THE_SECOND)} to {when(after, TO_THE_SECOND)}"
+        for name, (before, after) in ends.items()
+        if before is not None and after is not None and before != after
+    ]
+    if not moves:
+        return None
+    return f"Only hourly sums are kept that far back, so the period was widened: {', and '.join(moves)}."
+
+
 def _query(selection: Selection) -> CompoundSelect[Any] | None:
-    """One statement for every breakdown, so that they agree while a gateway writes."""
     if (chosen := selection.sums(rollups.TOTALS)) is None:
         return None
     # Each pass over many rows costs a sort, so four breakdowns come from two passes.

@@ -1,5 +1,6 @@
 """One request's story, from its rows."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,12 +8,16 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row
 
 from warmlane.core.attempt import Attempt
+from warmlane.core.figures import when
 from warmlane.core.fixes import fix_for
 from warmlane.core.money import Rates
 from warmlane.core.story import Story, read_story
+from warmlane.ledger.retention import pruned_before
+from warmlane.ledger.rows import storable_text
 from warmlane.ledger.schema import attempts
 from warmlane.ledger.selection import usd
 
+TO_THE_MINUTE = "%Y-%m-%d %H:%M UTC"
 REASONS = {
     "only": "it is the only upstream",
     "pinned": "it holds state that the request depends on",
@@ -53,6 +58,7 @@ class RequestStory(Struct, kw_only=True):
 
 
 def read_request(connection: Connection, request_id: str) -> RequestStory | None:
+    request_id = storable_text(request_id, None)
     query = attempts.select().where(attempts.c.request_id == request_id).order_by(attempts.c.number)
     if not (rows := [attempt_of(row) for row in connection.execute(query)]):
         return None
@@ -85,6 +91,19 @@ def read_request(connection: Connection, request_id: str) -> RequestStory | None
         attempts=rows,
         plan=plan,
     )
+
+
+def why_missing(connection: Connection | None, request_id: str) -> str:
+    """A sentence on an id that has no row."""
+    unwritten = "A row is written when its reply ends."
+    if not (connection and (horizon := pruned_before(connection))):
+        return unwritten
+    deleted = f"Rows from before {when(horizon, TO_THE_MINUTE)} are deleted (server.retention_days)"
+    if not re.fullmatch("[0-9a-f]{24}", request_id):
+        return f"{unwritten} {deleted}."
+    if (made_at := int(request_id[:12], 16) / 1000) >= horizon:  # a request's id starts with its time
+        return unwritten
+    return f"{deleted}, and this id dates from {when(made_at, TO_THE_MINUTE)}. Reports still count them."
 
 
 def attempt_of(row: Row[Any]) -> Attempt:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from math import ceil, floor
 from typing import Any
 
@@ -82,10 +82,6 @@ class Rollup:
     measures: dict[str, ColumnElement[Any]]
     condition: ColumnElement[bool]  # which attempts it counts
 
-    def add_newest(self, connection: Connection, count: int) -> None:
-        """Add the last `count` attempts to every span. The caller wrote them, and holds the lock."""
-        connection.exec_driver_sql(_add_newest_sql(self, connection.dialect), (count,))
-
     def between(self, since: float, until: float, spans: tuple[int, ...] = SPANS) -> Iterator[Select[Any]]:
         """Queries for rows of sums that together count each attempt in the period once."""
         if since >= until:
@@ -133,12 +129,17 @@ LOSSES = Rollup(
 )
 
 
-@cache
-def _add_newest_sql(rollup: Rollup, dialect: Dialect) -> str:
+def add_after(connection: Connection, last_id: int) -> None:
+    """Add the attempts after this one to every span. The caller wrote them, and nobody else is writing."""
+    for rollup in (TOTALS, LOSSES):
+        connection.exec_driver_sql(_add_after_sql(rollup, connection.dialect), (last_id,))
+
+
+@lru_cache(maxsize=16)
+def _add_after_sql(rollup: Rollup, dialect: Dialect) -> str:
     """Compiled once, since SQLAlchemy's work on each execution would cost more than the database's."""
     table, dimensions, measures = rollup.table, rollup.dimensions, rollup.measures
-    newest = select(_row.id).order_by(_row.id.desc()).limit(literal_column("{count}")).subquery()
-    minutes = rollup.by_minute().where(_row.id >= select(func.min(newest.c.id)).scalar_subquery()).subquery()
+    minutes = rollup.by_minute().where(_row.id > literal_column("{last_id}")).subquery()
     spans = union_all(*(select(literal(span, BigInteger).label("span_s")) for span in SPANS)).subquery()
     start = minutes.c.start // spans.c.span_s * spans.c.span_s
     key = (spans.c.span_s, start, *minutes.c[dimensions])
@@ -148,4 +149,4 @@ def _add_newest_sql(rollup: Rollup, dialect: Dialect) -> str:
     sql = str(insert.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
     added = (f"{m} = coalesce({table}.{m} + excluded.{m}, {table}.{m}, excluded.{m})" for m in measures)
     sql += f" ON CONFLICT (span_s, start, {', '.join(dimensions)}) DO UPDATE SET {', '.join(added)}"
-    return sql.format(count=placeholder(dialect))
+    return sql.format(last_id=placeholder(dialect))

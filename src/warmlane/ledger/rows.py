@@ -5,7 +5,7 @@ from functools import cache
 from math import nan
 from typing import Annotated, Any
 
-from msgspec import Meta, ValidationError, convert, msgpack
+from msgspec import Meta, ValidationError, convert, json, msgpack
 from sqlalchemy import BigInteger, Column, Connection, Dialect, Integer, String, Table
 
 from warmlane.ledger.schema import Count, Seconds
@@ -13,6 +13,7 @@ from warmlane.ledger.schema import Count, Seconds
 Row = Sequence[Any]
 
 ROWS_PER_STATEMENT = 256
+_CASTS: dict[type, str] = {str: "text", int: "bigint", float: "float8", bool: "boolean"}
 
 
 def placeholder(dialect: Dialect) -> str:
@@ -20,45 +21,65 @@ def placeholder(dialect: Dialect) -> str:
 
 
 def storable_text(text: str, length: int | None) -> str:
-    """Lone surrogates, which JSON allows and UTF-8 does not, are escaped."""
-    return text.encode(errors="backslashreplace").decode()[:length]
+    """Escapes what JSON allows and a database does not: lone surrogates and NUL.
+
+    The length is in bytes, since PostgreSQL limits the size of a key.
+    """
+    return text.replace("\0", r"\x00").encode(errors="backslashreplace")[:length].decode(errors="ignore")
 
 
 class Inserter:
-    """Inserts tuples, many to a statement: sqlite3 gives up the GIL, and waits for it, at every step."""
+    """Inserts tuples, many to a statement: a driver gives up the GIL, and waits for it, at every step."""
 
     def __init__(self, table: Table, names: Sequence[str], on_conflict: str) -> None:
         self._columns = [table.c[name] for name in names]
-        self._head = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES "
+        self._lengths = [getattr(column.type, "length", None) for column in self._columns]
+        self._head = f"INSERT INTO {table.name} ({', '.join(names)}) "
         self._tail = f" ON CONFLICT {on_conflict}"
         row_type: Any = tuple.__class_getitem__(tuple(map(_storable, self._columns)))
         self._checker = msgpack.Decoder(list[row_type])
 
-    def insert(self, connection: Connection, rows: Sequence[Row]) -> int:
-        """Returns how many rows were written."""
-        marks = f"({','.join([placeholder(connection.dialect)] * len(self._columns))})"
-        # SQLite stores NaN as null, and Python binds it ten times as fast as None.
-        null = nan if connection.dialect.name == "sqlite" else None
-        done = written = 0
-        while left := len(rows) - done:
-            # Powers of two, so that a few prepared statements serve batches of any size.
-            size = min(ROWS_PER_STATEMENT, 1 << left.bit_length() - 1)
-            chunk = self._checked(rows[done : done + size])
-            values = tuple([null if value is None else value for row in chunk for value in row])
-            sql = self._head + ",".join([marks] * size) + self._tail
-            written += connection.exec_driver_sql(sql, values).rowcount
-            done += size
-        return written
+    def insert(self, connection: Connection, rows: Sequence[Row]) -> None:
+        if rows:
+            insert = self._insert_values if connection.dialect.name == "sqlite" else self._insert_json
+            insert(connection, self.checked(rows))
 
-    def _checked(self, rows: Sequence[Row]) -> Sequence[Row]:
+    def checked(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """With every value made to fit its column."""
         # A trip through msgpack checks every type, range and encoding at the speed of C.
         try:
             self._checker.decode(msgpack.encode(rows))
         except (ValidationError, ValueError, OverflowError, TypeError):
             if len(rows) > 1:
-                return [self._checked([row])[0] for row in rows]
+                return [self.checked([row])[0] for row in rows]
             return [list(map(_mended, self._columns, rows[0]))]
-        return rows
+        if (text := json.encode(rows)).isascii() and rb"\u0000" not in text:
+            return rows
+        return [
+            [
+                storable_text(value, length) if isinstance(value, str) else value
+                for value, length in zip(row, self._lengths, strict=True)
+            ]
+            for row in rows
+        ]
+
+    def _insert_values(self, connection: Connection, rows: Sequence[Row]) -> None:
+        marks, done = f"({','.join('?' * len(self._columns))})", 0
+        while left := len(rows) - done:
+            # Powers of two, so that a few prepared statements serve batches of any size.
+            size = min(ROWS_PER_STATEMENT, 1 << left.bit_length() - 1)
+            # SQLite stores NaN as null, and Python binds it ten times as fast as None.
+            values = tuple(
+                [nan if value is None else value for row in rows[done : done + size] for value in row]
+            )
+            connection.exec_driver_sql(f"{self._head}VALUES {','.join([marks] * size)}{self._tail}", values)
+            done += size
+
+    def _insert_json(self, connection: Connection, rows: Sequence[Row]) -> None:
+        # One parameter, since psycopg spends Python time on each.
+        values = (f"(r ->> {n})::{_CASTS[column.type.python_type]}" for n, column in enumerate(self._columns))
+        source = f"SELECT {', '.join(values)} FROM jsonb_array_elements(%s::jsonb) AS r"
+        connection.exec_driver_sql(self._head + source + self._tail, (json.encode(rows).decode(),))
 
 
 @cache

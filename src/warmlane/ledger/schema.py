@@ -29,10 +29,11 @@ class Seconds(Double[float]):
     MAX = 10**11
 
 
-Name = String(256)  # clients and hosts choose some names, so longer ones are clipped
+Name = String(256)  # clients and hosts choose some names, so longer ones are clipped to this many bytes
 Key = BigInteger().with_variant(Integer, "sqlite")  # only this spelling makes it SQLite's row id
 
 metadata = MetaData()
+_missed = text("cause IS NOT NULL")
 
 # `id`, then one column for each field of Attempt.
 attempts = Table(
@@ -83,7 +84,7 @@ attempts = Table(
     Column("story", Text),
     UniqueConstraint("request_id", "number", name="attempts_request"),
     Index("attempts_started_at", "started_at"),
-    Index("attempts_cause", "cause", "started_at", sqlite_where=text("cause IS NOT NULL")),
+    Index("attempts_cause", "cause", "started_at", sqlite_where=_missed, postgresql_where=_missed),
 )
 
 # The key, then one column for each of rollups.MEASURES. A sum is null until a value is known.
@@ -150,6 +151,7 @@ pins = Table(
     Column("upstream", Text, nullable=False),
     Column("tenant", Text),
     Column("used_at", Seconds, nullable=False),
+    Index("pins_used_at", "used_at"),
 )
 
 # One column for each field of Lease.
@@ -159,7 +161,7 @@ leases = Table(
     Column("id", Name, primary_key=True),
     Column("owner", Text, nullable=False),
     Column("state", Text, nullable=False),
-    Column("holder", Integer, nullable=False),
+    Column("holder", Text, nullable=False),
     Column("api", Text, nullable=False),
     Column("provider", Text, nullable=False),
     Column("upstream", Text, nullable=False),
@@ -183,6 +185,24 @@ snapshots = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("data", LargeBinary, nullable=False),
+)
+
+# One row for each process that has written.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("batches", Text, nullable=False),  # JSON: runs of their numbers
+)
+
+# One row.
+upkeep = Table(
+    "upkeep",
+    metadata,
+    Column("pruned_before", BigInteger, nullable=False),
+    Column("seen_at", Seconds),  # the time, as retention last saw it
+    Column("believed_at", Seconds),  # and as far as it trusts it
+    Column("probe", Boolean, nullable=False),  # flipped, to learn whether writes succeed
 )
 
 # One row, written by the first migration.

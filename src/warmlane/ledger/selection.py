@@ -1,10 +1,12 @@
-from typing import Any
+from math import ceil, floor
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import CTE, ColumnElement, union_all
 
 from warmlane.core.money import NANO_PER_USD
-from warmlane.ledger.rollups import DIMENSIONS, SPANS, Rollup
+from warmlane.ledger.rollups import DIMENSIONS, HOUR, SPANS, Rollup
 from warmlane.ledger.rows import storable_text
 from warmlane.ledger.schema import Name, Seconds, attempts
 
@@ -23,6 +25,15 @@ class Selection(Struct, frozen=True, kw_only=True):
         parts = list(rollup.between(*self._period(), spans))
         parts = [part.where(*self._named(part.selected_columns)) for part in parts]
         return union_all(*parts).cte() if parts else None
+
+    def widened(self, pruned_before: int) -> Self:
+        """An end that lies among deleted rows moves outwards to a whole hour."""
+        since, until = self.since, self.until
+        if since is not None and 0 < since < pruned_before:
+            since = floor(since / HOUR) * HOUR
+        if until is not None and 0 < until < pruned_before:
+            until = ceil(until / HOUR) * HOUR
+        return replace(self, since=since, until=until)
 
     def of_attempts(self) -> list[ColumnElement[bool]]:
         since, until = self._period()

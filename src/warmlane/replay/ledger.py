@@ -1,22 +1,26 @@
 """A trace from a ledger. It holds no prompts, so what they share is rebuilt from their counts."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Row, select
 
 from warmlane.core.errors import InputError
+from warmlane.core.figures import when
 from warmlane.core.story import read_story
 from warmlane.ledger import Selection
-from warmlane.ledger.database import reading
+from warmlane.ledger.database import Location, locate, reading
+from warmlane.ledger.retention import pruned_before
 from warmlane.ledger.schema import attempts
 from warmlane.replay.recording import Recording, Request
 from warmlane.replay.traces import MAX_SEGMENT_BLOCKS, Trace, Turn, spans_of
+
+log = logging.getLogger(__name__)
 
 BLOCK_TOKENS = 64
 MAX_TOKENS = 2**23
@@ -34,7 +38,7 @@ class _Seen:
     head_tokens: int  # as estimated, which tells system prompts apart
 
 
-def read_ledger(path: Path, selection: Selection) -> Recording:
+def read_ledger(location: Location, selection: Selection) -> Recording:
     column = attempts.c
     query = (
         select(*(column[name] for name in COLUMNS))
@@ -42,11 +46,20 @@ def read_ledger(path: Path, selection: Selection) -> Recording:
         .where(column.input_tokens.between(1, MAX_TOKENS))
         .order_by(column.started_at - column.held_s, column.id)
     )
-    with reading(path) as connection:
+    with reading(location) as connection:
         requests = list(_rebuilt(iter(connection.execute(query)))) if connection else []
+        horizon = pruned_before(connection) if connection else 0
+    gone = None
+    if max(selection.since or 0, 0) < horizon:
+        gone = f"rows from before {when(horizon, '%Y-%m-%d %H:%M UTC')} are deleted (server.retention_days)"
     if not requests:
         which = "" if selection == Selection() else " that match these filters"
-        raise InputError(f"the ledger {path} has no answered requests with token counts{which}; name a trace")
+        raise InputError(
+            f"the ledger {locate(location).label} has no answered requests with token counts{which}; "
+            + (gone or "name a trace")
+        )
+    if gone:
+        log.warning("%s, so the replay starts there", gone)
     return Recording("ledger", requests, partial(_trace, requests))
 
 

@@ -14,7 +14,7 @@ REVISIONS = sorted(path.name.partition("_")[0] for path in _FOLDER.glob("version
 _alembic_globals = threading.Lock()
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     """Apply every migration that is due, inside the caller's transaction."""
     from alembic import command
     from alembic.config import Config
@@ -22,4 +22,4 @@ def upgrade(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     with _alembic_globals:
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)

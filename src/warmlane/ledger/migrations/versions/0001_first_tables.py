@@ -71,7 +71,9 @@ def upgrade() -> None:
     )
     op.create_index("attempts_started_at", "attempts", ["started_at"])
     missed = text("cause IS NOT NULL")
-    op.create_index("attempts_cause", "attempts", ["cause", "started_at"], sqlite_where=missed)
+    op.create_index(
+        "attempts_cause", "attempts", ["cause", "started_at"], sqlite_where=missed, postgresql_where=missed
+    )
     op.create_table(
         "rollups",
         Column("span_s", Integer, primary_key=True),
