@@ -1,7 +1,7 @@
 """List prices from genai-prices, which is slow to import and so is loaded late."""
 
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from warmlane.catalog.prices import Prices
 
 if TYPE_CHECKING:
-    from genai_prices.types import Provider
+    from genai_prices.types import ModelInfo, Provider
 
 _KEYS = {
     "input": "input_mtok",
@@ -21,6 +21,7 @@ _KEYS = {
     "audio_cache_read": "cache_audio_read_mtok",
     "audio_output": "output_audio_mtok",
 }
+_TIER_KEYS = ("service_tier", "speed", "processing")  # the library files "fast" and "batch" apart
 
 
 @cache
@@ -36,14 +37,9 @@ def preload_prices() -> None:
 
 
 def listed_prices(source: str, model: str, when: datetime, service_tier: str | None) -> Prices:
-    provider = price_sources()[source]
-    # Without `all_providers`, the library does not fall back on another seller's prices.
-    found = provider.find_model(model.removeprefix("models/")) or provider.find_model(
-        model.rpartition("/models/")[2]
-    )
-    if found is None:
+    if (found := _entry(source, model)) is None:
         return Prices()
-    listed = found.get_prices(when, {"service_tier": service_tier.lower()} if service_tier else None)
+    listed = found.get_prices(when, dict.fromkeys(_TIER_KEYS, service_tier.lower()) if service_tier else None)
     prices: dict[str, Any] = {
         name: price for name, key in _KEYS.items() if (price := getattr(listed, key)) is not None
     }
@@ -51,6 +47,13 @@ def listed_prices(source: str, model: str, when: datetime, service_tier: str | N
     starts = {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
     tiers = [{"above": start, **_at(prices, start + 1)} for start in starts]
     return msgspec.convert({"tiers": tiers, **_at(prices, 0)}, Prices)
+
+
+@lru_cache(maxsize=1024)
+def _entry(source: str, model: str) -> "ModelInfo | None":
+    # Without `all_providers`, the library does not fall back on another seller's prices.
+    find = price_sources()[source].find_model
+    return find(model.removeprefix("models/")) or find(model.rpartition("/models/")[2])
 
 
 def _at(prices: dict[str, Any], input_tokens: int) -> dict[str, float]:

@@ -39,7 +39,6 @@ def analyze(
     """Show hit rate, spend and what misses cost, from logs that you already have."""
     from tempfile import TemporaryDirectory
 
-    from warmlane.catalog import Catalog
     from warmlane.cli import report_text
     from warmlane.cli.tables import console, plain
     from warmlane.config import load
@@ -53,7 +52,7 @@ def analyze(
 
     start, end = filters.period(since, until)
     selection = Selection(since=start, until=end, tenant=tenant, model=model, upstream=upstream)
-    hosts, skipped = Hosts(Catalog(load(config).providers), provider), Skipped()
+    hosts, skipped = Hosts(load(config).providers, provider), Skipped()
     files = files_in(paths or [], skipped)
     if html and html.resolve() in (path.resolve() for path in paths or ()):
         raise InputError(f"--html {html} would overwrite a log; choose another file")
@@ -95,8 +94,7 @@ def _read(analysis: "Analysis", files: list[Path]) -> None:
     columns = "{task.description}", BarColumn(), DownloadColumn(), TimeRemainingColumn()
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
         task = progress.add_task("Reading", total=sum(path.stat().st_size for path in files) or None)
-        for path in files:
-            analysis.read(path, lambda size: progress.advance(task, size))
+        analysis.read(files, lambda size: progress.advance(task, size))
         progress.update(task, description="Explaining")
         analysis.finish()
 

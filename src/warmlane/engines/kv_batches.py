@@ -3,6 +3,8 @@
 from msgspec import Raw, Struct
 from msgspec.msgpack import Decoder, encode
 
+from warmlane.wire.values import Count
+
 Hash = int | bytes
 
 STORED, REMOVED, CLEARED = "BlockStored", "BlockRemoved", "AllBlocksCleared"
@@ -11,7 +13,7 @@ STORED, REMOVED, CLEARED = "BlockStored", "BlockRemoved", "AllBlocksCleared"
 class Event(Struct):
     type: str
     block_hashes: list[Hash] = []
-    block_size: int = 0
+    block_size: Count = 0
     medium: str | None = None
     group_idx: int | None = None  # hybrid models keep each block once for every kind of layer
 

@@ -1,4 +1,4 @@
-"""Fetching an engine's own pages, and picking values out of replies of any shape."""
+"""Fetching an engine's own pages, which may be of any shape."""
 
 import asyncio
 from collections.abc import Mapping
@@ -9,6 +9,9 @@ from aiohttp import ClientSession
 from yarl import URL
 
 from warmlane.engines.series import Series
+from warmlane.wire.values import MAX_TOKENS, at
+
+__all__ = ["MAX_BYTES", "NotReady", "Page", "Pages", "at", "size"]
 
 TIMEOUT_S = 1.5
 MAX_BYTES = 8 * 1024 * 1024
@@ -59,14 +62,8 @@ class Pages:
         return Page(bytes(body), reply.headers) if reply.status == 200 else Page()
 
 
-def at(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def size(value: object) -> int | None:
     """A positive whole number, from JSON or from a label."""
     if isinstance(value, str) and value.isdecimal() and len(value) < 19:
         value = int(value)
-    return value if type(value) is int and 0 < value < 2**63 else None
+    return value if type(value) is int and 0 < value < MAX_TOKENS else None

@@ -23,7 +23,7 @@ class Series:
                 labels = dict(_LABEL.findall((match[1] or b"").decode(errors="replace")))
                 if match[2].count(b".") < 2 and wanted.items() <= labels.items():
                     value = float(match[2])
-                    if value < 2**63:
+                    if value < 2**53:
                         yield labels, value
 
     def total(self, name: str, **wanted: str) -> int | None:

@@ -1,5 +1,5 @@
 from warmlane.core.engine_status import EngineStatus
-from warmlane.engines.pages import Pages
+from warmlane.engines.pages import Pages, size
 
 
 async def read(pages: Pages) -> EngineStatus:
@@ -8,7 +8,7 @@ async def read(pages: Pages) -> EngineStatus:
     blocks = series.over_ranks("trtllm_kv_cache_max_blocks") or 0
     block_tokens = max((value for _, value in series.samples("trtllm_kv_cache_tokens_per_block")), default=0)
     return EngineStatus(
-        capacity_tokens=int(blocks * block_tokens) or None,
+        capacity_tokens=size(int(blocks * block_tokens)),
         running=series.over_ranks("trtllm_num_requests_running"),
         waiting=series.over_ranks("trtllm_num_requests_waiting"),
         computed_tokens=(

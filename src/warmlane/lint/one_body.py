@@ -103,6 +103,8 @@ def _markers(request: Request, contract: Contract, blocks: list[Block]) -> Itera
     marks = sorted(prompt.marks, key=lambda mark: mark.depth)
 
     def fault(depth: int, kind: str, fix: str, cause: Cause = "no_marker") -> Fault:
+        if not blocks:  # every part is empty
+            return Change(cause=cause, kind=kind, location=request.history.name), fix
         return _at(request, next((b for b in blocks if b.end >= depth), blocks[-1]), cause, kind), fix
 
     if rules is None or rules.dialect == "lifetime_option":

@@ -4,7 +4,6 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import count
-from operator import attrgetter
 from pathlib import Path
 
 from warmlane.core.attempt import Attempt
@@ -15,8 +14,9 @@ from warmlane.logs.call import Call
 from warmlane.logs.files import DAMAGE, opened
 from warmlane.logs.hosts import Hosts
 from warmlane.logs.recognise import recognise
-from warmlane.logs.rows import Rows
+from warmlane.logs.rows import Row, Rows, explained, key_of
 from warmlane.logs.skipped import Skipped
+from warmlane.logs.workers import explained_ahead
 
 HELD_BYTES = 48 * 2**20  # of bodies, which wait in memory to be put in order
 
@@ -33,7 +33,18 @@ class Analysis:
         self._held: list[tuple[float, int, str, Call]] = []
         self._held_bytes, self._arrivals, self._with_bodies = 0, count(), Rows(hosts)
 
-    def read(self, path: Path, advance: Callable[[int], None]) -> None:
+    def read(self, files: list[Path], advance: Callable[[int], None]) -> None:
+        """`advance` hears of the bytes that have been read."""
+        for path, ready in zip(files, explained_ahead(files, self._hosts), strict=True):
+            if ready is None:
+                self._read(path, advance)
+            else:
+                self._record_new(ready.source, ready.rows)
+                self.files[ready.source] += 1
+                self.skipped.add_all(ready.skipped)
+                advance(path.stat().st_size)
+
+    def _read(self, path: Path, advance: Callable[[int], None]) -> None:
         try:
             if bodies.is_companion(path):
                 return
@@ -41,7 +52,7 @@ class Analysis:
                 if found := recognise(path, stream, self.skipped):
                     reader, log = found
                     if reader.whole_threads:
-                        self._explain(reader.name, reader.read(log))
+                        self._record_new(reader.name, explained(reader.read(log), self._hosts))
                     else:
                         self._pool(reader.name, reader.read(log))
                     self.files[reader.name] += 1
@@ -51,14 +62,14 @@ class Analysis:
     def finish(self) -> None:
         self._release(0)
         for source, calls in self._pooled.items():
-            self._explain(source, calls.values())
+            self._record_new(source, explained(calls.values(), self._hosts))
 
     def _pool(self, source: str, calls: Iterable[Call]) -> None:
         """These logs spread a conversation over files, and write a request when it ends or newest first."""
         for call in calls:
             if call.request is None:
                 self._pooled[source][call.id] = call
-            elif self._is_new(call):
+            elif self._is_new(key_of(call)):
                 heapq.heappush(self._held, (call.at, next(self._arrivals), source, call))
                 self._held_bytes += len(call.request.document.body)
                 self._release(HELD_BYTES)
@@ -68,19 +79,18 @@ class Analysis:
             *_, source, call = heapq.heappop(self._held)
             assert call.request
             self._held_bytes -= len(call.request.document.body)
-            if explained := self._with_bodies.of(call):
-                self._record(source, *explained)
+            if row := self._with_bodies.of(call):
+                self._record(source, *row[1:])
 
-    def _explain(self, source: str, calls: Iterable[Call]) -> None:
-        rows = Rows(self._hosts)
-        for call in sorted(calls, key=attrgetter("at")):
-            # A request that is replayed or filtered out is still the ancestor of those after it.
-            if (explained := rows.of(call)) and self._is_new(call):
-                self._record(source, *explained)
+    def _record_new(self, source: str, rows: Iterable[Row]) -> None:
+        """A request that is replayed or filtered out has still been the ancestor of those after it."""
+        for key, attempt, basis in rows:
+            if self._is_new(key):
+                self._record(source, attempt, basis)
 
-    def _is_new(self, call: Call) -> bool:
+    def _is_new(self, key: int) -> bool:
         before = len(self.counted)
-        self.counted.add(hash(call.id))
+        self.counted.add(key)
         return len(self.counted) > before
 
     def _record(self, source: str, attempt: Attempt, basis: str) -> None:

@@ -8,22 +8,24 @@ from msgspec import Struct
 from warmlane.core.usage import Usage
 from warmlane.logs.call import Call, project_of
 from warmlane.logs.log import Log, Reader
-from warmlane.logs.values import Tokens, seconds
+from warmlane.logs.values import seconds
+from warmlane.wire.values import Count, Tokens
 
 BOOKKEEPING = ("summary", "file-history-snapshot")  # these name no session
 
 
 class Writes(Struct, gc=False):
-    ephemeral_1h_input_tokens: Tokens | None = None
+    ephemeral_1h_input_tokens: Tokens = None
 
 
 class Counts(Struct, gc=False):
-    input_tokens: Tokens  # fresh ones only
-    output_tokens: Tokens = 0
-    cache_read_input_tokens: Tokens | None = None
-    cache_creation_input_tokens: Tokens | None = None
+    input_tokens: Count  # fresh ones only
+    output_tokens: Count = 0
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
     cache_creation: Writes | None = None
     service_tier: str | None = None
+    speed: str | None = None
     iterations: "list[Counts] | None" = None
 
 
@@ -89,7 +91,7 @@ def read(log: Log) -> Iterable[Call]:
                 thread=thread,
                 tenant=project_of(line.cwd),
                 format="messages",
-                service_tier=counts.service_tier,
+                service_tier="fast" if counts.speed == "fast" else counts.service_tier,
                 compacted=thread in compacted,
             )
             compacted.discard(thread)

@@ -1,19 +1,18 @@
 """Codex's rollouts: one JSON Lines file a session."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from warmlane.core.usage import Usage
 from warmlane.logs.call import Call, project_of
 from warmlane.logs.log import Log, Reader
 from warmlane.logs.values import seconds
+from warmlane.wire.values import Count
 
 KINDS = ("session_meta", "turn_context", "event_msg", "response_item", "compacted")
-
-Count = Annotated[int, Meta(ge=0)]  # a session's total has no bound
 
 
 class Counts(Struct, gc=False):
@@ -23,9 +22,17 @@ class Counts(Struct, gc=False):
     output_tokens: Count = 0  # reasoning included
 
 
+class Total(Struct, gc=False):
+    """A session's, which has no bound."""
+
+    input_tokens: int
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+
+
 class Info(Struct, gc=False):
     last_token_usage: Counts
-    total_token_usage: Counts | None = None
+    total_token_usage: Total | None = None
 
 
 class Payload(Struct, gc=False):
@@ -51,7 +58,7 @@ def claims(record: dict[str, Any]) -> bool:
 
 def read(log: Log) -> Iterable[Call]:
     session, model, compacted = Payload(id=str(log.path)), "", False
-    total: Counts | None = None
+    total: Total | None = None
     latest: Call | None = None
 
     def take(line: Line) -> Call | None:

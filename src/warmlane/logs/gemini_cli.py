@@ -8,15 +8,16 @@ from msgspec import Struct, field
 from warmlane.core.usage import Usage
 from warmlane.logs.call import Call
 from warmlane.logs.log import Log, Reader
-from warmlane.logs.values import Tokens, seconds
+from warmlane.logs.values import seconds
+from warmlane.wire.values import Count
 
 
 class Counts(Struct, gc=False):
-    input: Tokens  # cached ones included
-    cached: Tokens = 0
-    output: Tokens = 0
-    thoughts: Tokens = 0  # billed as output, and not counted in it
-    tool: Tokens = 0  # likewise, as input
+    input: Count  # cached ones included
+    cached: Count = 0
+    output: Count = 0
+    thoughts: Count = 0  # billed as output, and not counted in it
+    tool: Count = 0  # likewise, as input
 
 
 class Entry(Struct):

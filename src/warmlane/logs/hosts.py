@@ -1,7 +1,9 @@
 """Whose cache rules and prices apply to a logged call."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct
 
@@ -43,8 +45,9 @@ class Host(Struct, frozen=True):
 
 
 class Hosts:
-    def __init__(self, catalog: Catalog, provider: str | None = None) -> None:
-        """`provider` overrides what the logs say."""
+    def __init__(self, overrides: Mapping[str, Any] | None = None, provider: str | None = None) -> None:
+        """`overrides` are the user's tables for the catalogue, and `provider` outranks what the logs say."""
+        self.arguments, catalog = (overrides, provider), Catalog(overrides)
         self._catalog, self._chosen = catalog, provider and catalog.provider(provider).name
         self.find = lru_cache(maxsize=1024)(self._find)
 

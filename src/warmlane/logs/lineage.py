@@ -21,7 +21,6 @@ DIAGNOSES = {
     "tools_changed": Change(cause="tools_changed"),
     "system_changed": Change(cause="system_changed"),
     "messages_changed": Change(cause="history_changed"),
-    "input_changed": Change(cause="history_changed"),
     "model_changed": OTHER_MODEL,
 }
 

@@ -1,5 +1,6 @@
 """LiteLLM's callback payloads, and its spend logs as JSON or CSV."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -70,9 +71,8 @@ def _after(start: float, value: object) -> float | None:
 
 def _host(row: dict[str, Any]) -> str | None:
     """Without the rest of the URL, which may hold a key."""
-    return (label(row.get("apibase")) or "").split("://")[-1].split("/")[0].split("?")[0].split("@")[
-        -1
-    ] or None
+    address = (label(row.get("apibase")) or "").split("://", 1)[-1]
+    return re.split("[/?#]", address)[0].rpartition("@")[2] or None
 
 
 def _usage(row: dict[str, Any], metadata: dict[str, Any]) -> Usage:

@@ -4,16 +4,17 @@ import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from warmlane.core.errors import InputError
 from warmlane.core.usage import Usage
 from warmlane.logs.call import Call, project_of
 from warmlane.logs.files import Records
 from warmlane.logs.log import Log, Reader
-from warmlane.logs.values import Tokens, seconds
+from warmlane.logs.values import seconds
+from warmlane.wire.values import MAX_CHARGE_USD, Count, Tokens
 
 # Each row is given the fields that the JSON files have, so that one reader serves all three layouts.
 _WITH = """SELECT rowid, CASE WHEN json_valid(data)
@@ -25,15 +26,15 @@ QUERIES = {
 
 
 class Cache(Struct, frozen=True):
-    read: Tokens = 0
-    write: Tokens = 0
+    read: Count = 0
+    write: Count = 0
 
 
 class Counts(Struct, gc=False):
-    input: Tokens  # fresh ones only
-    output: Tokens = 0
-    reasoning: Tokens = 0
-    total: Tokens | None = None
+    input: Count  # fresh ones only
+    output: Count = 0
+    reasoning: Count = 0
+    total: Tokens = None
     cache: Cache = Cache()
 
 
@@ -60,7 +61,7 @@ class Message(Struct):
     time: Times = Times()
     path: Folders = Folders()
     tokens: Counts | None = None
-    cost: float | None = None
+    cost: Annotated[float, Meta(ge=0, lt=MAX_CHARGE_USD)] | None = None
     summary: Any = None  # true on the reply that compacts a session
 
 

@@ -1,8 +1,13 @@
 """From calls, in order of time, to explained rows of the ledger."""
 
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from warmlane.core.attempt import Attempt
 from warmlane.core.miss import Miss, Sighting
@@ -16,12 +21,22 @@ from warmlane.logs.call import Call
 from warmlane.logs.hosts import Host, Hosts
 from warmlane.logs.lineage import Lineage
 from warmlane.wire.format import Request
+from warmlane.wire.values import MAX_LABEL
 
 MAX_THREADS = 20_000
 
-_numbers = count(
-    1
-)  # a log's own ids may be too long for the ledger, and come in an order that is slow to index
+# A log's own ids may be too long for the ledger, and come in an order that is slow to index.
+_ids = map(f"{os.getpid()}-%09d".__mod__, count(1))
+
+Row = tuple[int, Attempt, str]  # a hash of the call's id, its row, and what the explanation rests on
+
+
+def explained(calls: Iterable[Call], hosts: Hosts) -> Iterator[Row]:
+    return filter(None, map(Rows(hosts).of, sorted(calls, key=attrgetter("at"))))
+
+
+def key_of(call: Call) -> int:
+    return xxh3_64_intdigest(call.id.encode(errors="surrogatepass"))
 
 
 class Rows:
@@ -33,19 +48,19 @@ class Rows:
         self._explainer = Explainer()
         self._latest = 0.0  # of the calls with bodies
 
-    def of(self, call: Call) -> tuple[Attempt, str] | None:
-        """The row, and what its explanation rests on. None for a mere mark."""
+    def of(self, call: Call) -> Row | None:
+        """None for a mere mark."""
         request, host = call.request, self._hosts.find(call.provider, call.model, call.format)
         usage = call.usage or _imagined(request, host)
         if call.compacts and not usage.input_tokens:
             self._lineage(call).mark_compaction()
             return None
-        contract, upstream = host.contract, call.upstream or call.provider or host.provider.name
+        contract, upstream = host.contract, _name(call.upstream or call.provider or host.provider.name)
         rates = host.rates(usage.input_tokens or 0, call.at, call.service_tier)
         early = contract.readable == "first_byte"
         long = contract.markers and usage.long_write_tokens and contract.markers.lifetimes[-1].seconds
         seen = Sighting(
-            id=f"{next(_numbers):09}",
+            id=next(_ids),
             started_at=call.at,
             readable_at=call.at + ((call.ttft_s or 0) if early else call.duration_s),
             upstream=upstream,
@@ -63,9 +78,10 @@ class Rows:
             ttft_s=call.ttft_s,
             duration_s=call.duration_s,
             usage=usage,
-            diagnosis=call.diagnosis,
+            diagnosis=call.diagnosis and _name(call.diagnosis),
         )
-        labels = (call.tenant, host.format, call.model or "(unnamed)", host.provider.name, upstream)
+        tenant, model = call.tenant and _name(call.tenant), _name(call.model or "(unnamed)")
+        labels = (tenant, host.format, model, host.provider.name, upstream)
         attempt = row(seen.id, 1, "request", labels, outcome, rates)
         attempt.final = True
         if rates is None and call.logged_usd:
@@ -74,7 +90,7 @@ class Rows:
             attempt.no_cache_nano_usd = to_nano(call.no_cache_usd)
         if miss:
             note_miss(attempt, miss)
-        return attempt, basis
+        return key_of(call), attempt, basis
 
     def _explain(self, call: Call, seen: Sighting, host: Host) -> tuple[Miss | None, str]:
         request, usage = call.request, seen.usage
@@ -103,6 +119,12 @@ class Rows:
         if (lineage := self._lineages.get(key)) is None:
             self._lineages.put(key, lineage := Lineage(guessed=not named))
         return lineage
+
+
+@lru_cache(maxsize=1024)
+def _name(text: str) -> str:
+    """As a ledger can hold it. A log may have half an emoji, or a whole page, anywhere."""
+    return "".join(each if each.isprintable() else "?" for each in text[:MAX_LABEL])
 
 
 def _imagined(request: Request | None, host: Host) -> Usage:

@@ -28,3 +28,9 @@ class Skipped(Struct):
             self.lines += 1
         if (self.files if line is None else self.lines) <= MAX_NAMED:
             self.named.append(Skip(str(path).encode(errors="backslashreplace").decode(), line, str(reason)))
+
+    def add_all(self, other: "Skipped") -> None:
+        for skip in other.named:
+            self.add(Path(skip.file), skip.line, skip.reason)
+        self.lines += max(0, other.lines - MAX_NAMED)
+        self.files += max(0, other.files - MAX_NAMED)

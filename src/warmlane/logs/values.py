@@ -5,11 +5,9 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta
-
-Tokens = Annotated[int, Meta(ge=0, lt=2**31)]
+from warmlane.wire.values import MAX_CHARGE_USD
 
 YEAR_2000, YEAR_2200 = 946_684_800, 7_258_118_400
 NULLS = ("", "null", "none", "\\n")
@@ -67,7 +65,7 @@ def amount(value: object, name: str) -> float | None:
     if text.lower() in NULLS:
         return None
     plain = re.sub(r"[$\s]|USD", "", text).replace(",", ".").replace("\u2212", "-")
-    if not _AMOUNT(plain):
+    if not _AMOUNT(plain) or abs(float(plain)) >= MAX_CHARGE_USD:
         raise ValueError(f"{name}{_shown(text)} is not an amount; write it as 0.0123")
     return float(plain)
 
@@ -79,7 +77,7 @@ def label(value: object) -> str | None:
 def nested(value: object) -> Any:
     """A database export holds JSON as a string."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
 

@@ -12,8 +12,9 @@ from msgspec.json import encode
 from warmlane.core.lease import Api, Lease
 from warmlane.core.prompt import INNER
 from warmlane.wire.document import Document, Splice, spliced
-from warmlane.wire.format import Request, label, whole_number
+from warmlane.wire.format import Request
 from warmlane.wire.pieces import as_list
+from warmlane.wire.values import label, whole_number
 
 Operation = tuple[str, str, str, bytes | None]  # method, path, query, body
 

@@ -4,13 +4,16 @@ import re
 from typing import Any, ClassVar
 
 from warmlane.core.contract import Format
-from warmlane.wire.format import Tally, whole_number
+from warmlane.wire.format import Tally
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import OpenAIFormat, cut_content
 from warmlane.wire.pieces import Cutter, Pieces, Role, as_list, cut_tools
+from warmlane.wire.values import whole_number
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "model", "tool": "tool"}
 WHOLE = ("assistant", "tool")  # these are sent back unchanged, so they need not be cut finely
+# Every chunk is searched for these. With a plain first letter each, the search takes half as long.
+NOTABLE_KEYS = rb'error"|timings"|signature"|thought_signature"|reasoning\.encr'
 
 
 def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
@@ -47,7 +50,7 @@ class Chat(OpenAIFormat):
         "parallel_tool_calls",
         "service_tier",
     )
-    notable = re.compile(rb'"(?:usage"\s*:\s*\{|error"|timings"|(?:thought_)?signature"|reasoning\.encr)')
+    notable = re.compile(rb'"(?:usage"\s*:\s*\{|%s)' % NOTABLE_KEYS)
     token = re.compile(rb'"(?:content|text|refusal|reasoning\w*)"\s*:\s*"[^"]|"tool_calls"\s*:\s*\[\s*\{')
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:

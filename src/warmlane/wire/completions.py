@@ -33,7 +33,7 @@ def cut_prompt(cutter: Cutter, raw: bytes) -> None:
 
 class PromptReader(HistoryReader):
     def read(self, body: bytes) -> History:
-        return History(Document(body), self._name, self._cut, whole=True)
+        return History(Document(body), self.name, self._cut, whole=True)
 
 
 class Completions(Chat):

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,6 +13,7 @@ from warmlane.core.prompt import INNER
 from warmlane.wire.format import SALT_FIELDS, Request
 from warmlane.wire.messages import MESSAGE_SETTINGS
 from warmlane.wire.pieces import ATTRIBUTION, MARKER_FIELDS, as_list, canonical
+from warmlane.wire.values import at, label
 
 VOLATILE = {
     "uuid": re.compile(
@@ -63,7 +66,7 @@ def value_of(request: Request, index: int) -> Any:
         return None
     try:
         return msgspec.json.decode(request.document.body[slice(*request.span_of(index))])
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 
@@ -131,15 +134,40 @@ def _tools_change(old: Request | None, new: Request, block: int) -> Change:
         return change
     (_, before), (path, after) = _tools_of(old), _tools_of(new)
     texts = [[canonical(tool) for tool in tools] for tools in (before, after)]
-    first = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
+    first = _first_difference(*texts)
+    change.kind = "reordered_tools" if texts[0] != texts[1] else None
+    if Counter(texts[0]) != Counter(texts[1]):
+        # Sorting would not mend this, so name a tool that is new or different, not one that has only moved.
+        gone, come = (_unmatched(*pair) for pair in (texts, texts[::-1]))
+        names = {_name_of(before[index]): index for index in gone}
+        if len(before) != len(after):
+            change.kind = "added_tool" if len(after) > len(before) else "removed_tool"
+            first = come[0] if len(after) > len(before) else min(gone[0], len(after))
+        else:
+            first = come[0]
+            was = names.get(_name_of(after[first]), gone[0])
+            change.kind = _difference(before[was], after[first])[0] or "edited_tool"
     change.location = f"{path}[{first}]"
-    if sorted(texts[0]) == sorted(texts[1]):
-        change.kind = "reordered_tools"
-    elif len(before) != len(after):
-        change.kind = "added_tool" if len(after) > len(before) else "removed_tool"
-    elif first < len(after):
-        change.kind = _difference(before[first], after[first])[0] or "edited_tool"
     return change
+
+
+def _first_difference(one: list[bytes], other: list[bytes]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _unmatched(one: list[bytes], other: list[bytes]) -> list[int]:
+    """The places in `one` of what `other` lacks."""
+    left, places = Counter(other), []
+    for index, text in enumerate(one):
+        left[text] -= 1
+        if left[text] < 0:
+            places.append(index)
+    return places
+
+
+def _name_of(tool: object) -> str | None:
+    return label(at(tool, "name") or at(tool, "function", "name") or at(tool, "type"))
 
 
 def _tools_of(request: Request) -> tuple[str, list[Any]]:
@@ -153,27 +181,22 @@ def _tools_of(request: Request) -> tuple[str, list[Any]]:
 
 def _difference(old: object, new: object) -> tuple[str | None, int | None]:
     """The kind of change where we can name one, and its offset where the block is text."""
-    if old == new or _parsed(old) == _parsed(new) is not None:
-        return "reordered_keys", None  # they are equal, and their digests are not
+    with suppress(RecursionError):
+        if old == new or _parsed(old) == _parsed(new) is not None:
+            return "reordered_keys", None  # they are equal, and their digests are not
     texts = [each if isinstance(each, str) else canonical(each).decode() for each in (old, new)]
     offset = len(os.path.commonprefix(texts))  # noqa: RUF071 (characters are what we want)
-    start = max(0, offset - CONTEXT)
     for kind, pattern in VOLATILE.items():
-        found = [
-            next(
-                (
-                    m
-                    for m in pattern.finditer(text, start, offset + CONTEXT)
-                    if m.start() <= offset <= m.end()
-                ),
-                None,
-            )
-            for text in texts
-        ]
+        found = [_match_around(pattern, text, offset) for text in texts]
         # The text goes on alike after the value, or this is just another text that has a number here.
         if found[0] and found[1] and texts[0][found[0].end() :][:3] == texts[1][found[1].end() :][:3]:
             return kind, found[1].start() if isinstance(new, str) else None
     return None, offset if isinstance(new, str) else None
+
+
+def _match_around(pattern: re.Pattern[str], text: str, offset: int) -> re.Match[str] | None:
+    near = pattern.finditer(text, max(0, offset - CONTEXT), offset + CONTEXT)
+    return next((match for match in near if match.start() <= offset <= match.end()), None)
 
 
 def _parsed(value: object) -> object:

@@ -5,12 +5,14 @@ from typing import Any
 
 from warmlane.core.outcome import Outcome
 from warmlane.wire.pieces import as_list
+from warmlane.wire.values import at, label
 
 _KIND = re.compile(r"[A-Za-z][\w.-]{0,47}").fullmatch
-_DELAY = re.compile(r"(\d+(?:\.\d+)?)s").fullmatch
+_DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s").fullmatch
 _STATUS_OF_KIND = {
     "overloaded_error": 529,
     "api_error": 500,
+    "timeout_error": 504,
     "server_error": 500,
     "server_is_overloaded": 503,
     "rate_limit_error": 429,
@@ -33,5 +35,5 @@ def note_error(outcome: Outcome, event: dict[str, Any]) -> None:
         numbers += [_STATUS_OF_KIND[kind] for kind in kinds if kind in _STATUS_OF_KIND]
         outcome.error_status = numbers[0] if numbers else outcome.status
     for detail in as_list(details.get("details")):  # Gemini puts Retry-After in the body
-        if isinstance(detail, dict) and (delay := _DELAY(str(detail.get("retryDelay")))):
+        if delay := _DELAY(label(at(detail, "retryDelay")) or ""):
             outcome.retry_after_s = float(delay[1])

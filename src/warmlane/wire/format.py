@@ -4,25 +4,24 @@ import re
 from abc import ABC, abstractmethod
 from itertools import accumulate, chain, compress
 from operator import attrgetter
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core.contract import Format, Reporting
 from warmlane.core.outcome import Outcome
 from warmlane.core.prompt import Mark, Prompt
 from warmlane.wire import objects
-from warmlane.wire.document import Document
+from warmlane.wire.document import TOO_DEEP, Document, TooComplexError
 from warmlane.wire.history import History, HistoryReader
 from warmlane.wire.pieces import Piece, Pieces, as_list, canonical, ttl_of
+from warmlane.wire.values import MAX_TOKENS, at, label, number
 
-T = TypeVar("T")
-Tokens = Annotated[int, Meta(ge=0, lt=2**31)] | None
-
+MAX_COUNTS = 64  # names in one reply's usage
 SALT_FIELDS = ("cache_salt", "extra_key", "user_id", "prompt_cache_isolation_key")
 CACHE_OPTIONS = (
-    *("cache_control", "cacheControl", "cache_prompt", "thinking"),
+    *("cache_control", "cacheControl", "cache_prompt", "thinking", "thread", "compaction"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 )
 
@@ -64,6 +63,11 @@ class Tally(Struct):
     counts: dict[str, Any] = {}  # in the format's own words; later events overwrite earlier ones
     made: list[int] = []  # keys of the objects that it names as new
 
+    def update(self, counts: dict[str, Any]) -> None:
+        if len(self.counts) > MAX_COUNTS:
+            self.counts.clear()
+        self.counts.update(counts)
+
 
 class WireFormat(ABC):
     name: ClassVar[Format]
@@ -81,25 +85,27 @@ class WireFormat(ABC):
         self._options = frozenset((*SALT_FIELDS, *CACHE_OPTIONS, *self.settings, *self.object_fields))
 
     def read(self, body: bytes, path_model: str | None = None, path_streams: bool = False) -> Request:
-        history = self.history.read(body)
-        document = history.document
-        model = path_model or document.get("model")
-        head = self.head(document)
-        prompt = _assemble(
-            self.name, model if isinstance(model, str) else "", [*head.values(), *history.pieces]
-        )
-        prompt.output_limit = self.output_limit(document)
-        if not self._options.isdisjoint(document.fields) or prompt.marks:
-            self.read_options(document, prompt)
-        return Request(self, head, history, prompt, path_streams or document.get("stream") is True)
+        try:
+            history = self.history.read(body)
+            document = history.document
+            model = path_model or document.get("model")
+            head = self.head(document)
+            pieces = [*head.values(), *history.pieces]
+            prompt = _assemble(self.name, model if isinstance(model, str) else "", pieces)
+            prompt.output_limit = self.output_limit(document)
+            if not self._options.isdisjoint(document.fields) or prompt.marks:
+                self.read_options(document, prompt)
+            return Request(self, head, history, prompt, path_streams or document.get("stream") is True)
+        except RecursionError:  # building a value takes a little more stack than checking it did
+            raise TooComplexError(TOO_DEEP) from None
 
     def head(self, document: Document) -> dict[str, Piece]:
         return {name: cut(raw) for name, cut in self.preamble.items() if (raw := document.fields.get(name))}
 
     def output_limit(self, document: Document) -> int | None:
         for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
-            if name in document.fields and (limit := whole_number(document.get(name))) is not None:
-                return limit
+            if name in document.fields and (limit := number(document.get(name), MAX_TOKENS)) is not None:
+                return int(limit)
         return None
 
     def read_options(self, document: Document, prompt: Prompt) -> None:
@@ -113,7 +119,7 @@ class WireFormat(ABC):
                 prompt.partial = prompt.partial or name != "container"
         if isinstance(options := document.get("prompt_cache_options"), dict):
             prompt.ttl, prompt.manual = ttl_of(options), options.get("mode") == "explicit"
-        if isinstance(marker := document.get("cache_control"), dict):
+        if self.name != "gemini" and isinstance(marker := document.get("cache_control"), dict):
             prompt.marks += (Mark(prompt.markable_at(prompt.depth), ttl_of(marker)),)
         if document.get("cache_prompt") is False:
             prompt.manual = True
@@ -169,25 +175,9 @@ def _assemble(name: Format, model: str, pieces: list[Piece]) -> Prompt:
     return prompt
 
 
-def whole_number(counts: object, *path: str) -> int | None:
-    """The count at a path in a reply, or None where the host left it out or sent nonsense."""
-    for key in path:
-        counts = counts.get(key) if isinstance(counts, dict) else None
-    return int(counts) if isinstance(counts, int | float) and 0 <= counts < 2**31 else None
-
-
-def typed(counts: dict[str, Any], kind: type[T]) -> T:
-    """Counts that make no sense are unknown."""
-    try:
-        return convert(counts, kind, strict=False)
-    except ValidationError:
-        return kind()
-
-
 def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
     """Who and what served, as replies in OpenAI's and Anthropic's formats name them."""
-    if isinstance(model := reply.get("model"), str):
-        outcome.served_model = model[:200]
+    outcome.served_model = label(reply.get("model")) or outcome.served_model
     if reply.keys().isdisjoint(
         ("service_tier", "provider", "diagnostics", "prompt_cache_diagnostics", "openrouter_metadata")
     ):
@@ -197,12 +187,6 @@ def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
     if isinstance(diagnostics := reply.get("diagnostics") or reply.get("prompt_cache_diagnostics"), dict):
         reason = diagnostics.get("cache_miss_reason") or diagnostics.get("reason")
         outcome.diagnosis = label(reason.get("type") if isinstance(reason, dict) else reason)
-    if isinstance(metadata := reply.get("openrouter_metadata"), dict):
-        endpoints = metadata.get("endpoints")
-        for each in as_list(endpoints.get("available")) if isinstance(endpoints, dict) else ():
-            if isinstance(each, dict) and each.get("selected"):
-                outcome.served_by = label(each.get("provider"))
-
-
-def label(value: object) -> str | None:
-    return value[:200] if isinstance(value, str) and value else None
+    for each in as_list(at(reply, "openrouter_metadata", "endpoints", "available")):
+        if at(each, "selected"):
+            outcome.served_by = label(each.get("provider"))

@@ -4,11 +4,13 @@ import re
 from typing import Any, ClassVar
 
 from warmlane.core.prompt import Prompt
+from warmlane.core.usage import Usage
 from warmlane.wire import objects
 from warmlane.wire.document import Document
-from warmlane.wire.format import Tally, WireFormat, label, whole_number
+from warmlane.wire.format import Tally, WireFormat
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.pieces import Cutter, Pieces, as_list, cut_tools
+from warmlane.wire.values import at, label, whole_number
 
 STATUSES = {
     401: "UNAUTHENTICATED",
@@ -18,6 +20,7 @@ STATUSES = {
     504: "DEADLINE_EXCEEDED",
 }
 SIGNATURES = ("thoughtSignature", "thought_signature")
+VERTEX_TIERS = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
 
 
 def cut_content(cutter: Cutter, content: dict[str, Any]) -> None:
@@ -60,15 +63,15 @@ class Gemini(WireFormat):
 
     def read_options(self, document: Document, prompt: Prompt) -> None:
         super().read_options(document, prompt)
-        options = document.get("cacheControl")
-        prompt.manual = isinstance(options, dict) and options.get("mode") == "OFF"
+        prompt.manual = at(document.get("cacheControl") or document.get("cache_control"), "mode") == "OFF"
 
     def output_limit(self, document: Document) -> int | None:
-        return whole_number(document.get("generationConfig"), "maxOutputTokens")
+        config = document.get("generationConfig") or document.get("generation_config")
+        return whole_number(config, "maxOutputTokens") or whole_number(config, "max_output_tokens")
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         if isinstance(counts := event.get("usageMetadata"), dict):
-            tally.counts.update(counts)
+            tally.update(counts)
         tally.outcome.served_model = label(event.get("modelVersion")) or tally.outcome.served_model
 
     def count(self, tally: Tally) -> None:
@@ -89,7 +92,8 @@ class Gemini(WireFormat):
         usage.audio_input_tokens = audio("promptTokensDetails")
         usage.audio_read_tokens = audio("cacheTokensDetails")
         usage.audio_output_tokens = audio("candidatesTokensDetails")
-        tally.outcome.service_tier = label(counts.get("serviceTier"))
+        traffic = label(counts.get("trafficType")) or ""
+        tally.outcome.service_tier = label(counts.get("serviceTier")) or VERTEX_TIERS.get(traffic)
 
     def error(self, status: int, code: str, message: str) -> dict[str, Any]:
         kind = STATUSES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
@@ -106,10 +110,4 @@ class CachedContents(Gemini):
 
     def count(self, tally: Tally) -> None:
         if (tokens := whole_number(tally.counts, "totalTokenCount")) is not None:
-            usage = tally.outcome.usage
-            usage.input_tokens, usage.write_tokens, usage.read_tokens, usage.output_tokens = (
-                tokens,
-                tokens,
-                0,
-                0,
-            )
+            tally.outcome.usage = Usage(tokens, read_tokens=0, write_tokens=tokens, output_tokens=0)

@@ -61,19 +61,19 @@ class History:
 
 class HistoryReader:
     def __init__(self, name: str, cut: Pieces) -> None:
-        self._name, self._cut = name, cut
+        self.name, self._cut = name, cut
         self._outlines: Recent[int, Outline] = Recent(max_weight=16 * 2**20)
 
     def read(self, body: bytes) -> History:
         if len(body) < 2 * STRIDE:
-            return History(Document(body), self._name, self._cut)
+            return History(Document(body), self.name, self._cut)
         keys = _stride_keys(body)
         strides, history = len(keys), None
         while strides and not (outline := self._outlines.get(keys[strides - 1])):
             strides -= 1
         if strides and outline:
             history = self._resume(body, outline, strides * STRIDE)
-        history = history or History(Document(body), self._name, self._cut)
+        history = history or History(Document(body), self.name, self._cut)
         if strides < len(keys) and history.is_list:
             self._remember(history, keys[strides:])
         return history
@@ -84,11 +84,11 @@ class HistoryReader:
             return None
         try:
             document = Document(body, skip=(outline.starts[0], outline.starts[count]))
-            document.span(self._name)  # a repeated key would hide the list that we skipped into
+            document.span(self.name)  # a repeated key would hide the list that we skipped into
         except InputError:
             return None
         return History(
-            document, self._name, self._cut, Outline(outline.starts[:count], outline.pieces[:count])
+            document, self.name, self._cut, Outline(outline.starts[:count], outline.pieces[:count])
         )
 
     def _remember(self, history: History, keys: list[int]) -> None:

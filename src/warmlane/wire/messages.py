@@ -10,10 +10,11 @@ from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN, Prompt
 from warmlane.wire import objects
 from warmlane.wire.chat import ROLES
 from warmlane.wire.document import Document
-from warmlane.wire.format import Tally, Tokens, WireFormat, digest_of, label, note_names, typed
+from warmlane.wire.format import Tally, WireFormat, digest_of, note_names
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import stated_usd
 from warmlane.wire.pieces import Cutter, Piece, Pieces, as_list, cut_tools
+from warmlane.wire.values import Tokens, at, label, typed
 
 # Changing one of these keeps the cached tools and system prompt, and loses the messages.
 MESSAGE_SETTINGS = ("thinking", "tool_choice", "output_config")
@@ -23,6 +24,7 @@ ERROR_TYPES = {
     404: "not_found_error",
     413: "request_too_large",
     429: "rate_limit_error",
+    504: "timeout_error",
 }
 
 
@@ -41,9 +43,11 @@ class Counts(Struct, gc=False):
 
 def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
     role = message["role"]
-    cutter.begin(ROLES.get(role, "user"))
+    # A system message may change settings, with or without text.
+    options = (message.get("output_config"), message.get("clear_at")) if role == "system" else ()
+    cutter.begin(ROLES.get(role, "user"), *filter(None, options))
     previous = None
-    for block in as_list(message["content"] or ""):
+    for block in as_list(message.get("content") or ""):
         kind = "text" if isinstance(block, str) else block.get("type")
         in_run = MARKABLE_IN_RUN if kind == previous else MARKABLE
         if kind == "tool_use":
@@ -86,7 +90,7 @@ def _cut_block(cutter: Cutter, block: str | dict[str, Any], *, whole: bool) -> N
         (cutter.value if is_text else cutter.media)(block, MARKABLE)
         cutter.names(block["source"].get("file_id"))
     else:
-        cutter.value(block, BLOCK, ignoring=("signature",))
+        cutter.value(block, MARKABLE if kind == "search_result" else BLOCK, ignoring=("signature",))
         cutter.sealed(block.get("data") if kind == "redacted_thinking" else block.get("signature"))
         cutter.names(block.get("file_id"))
 
@@ -112,8 +116,12 @@ class Messages(WireFormat):
     def read_options(self, document: Document, prompt: Prompt) -> None:
         super().read_options(document, prompt)
         # The output limit must exceed a fixed thinking budget, and the budget is part of the prefix.
-        thinking = document.get("thinking")
-        prompt.pingable = not (isinstance(thinking, dict) and thinking.get("type") == "enabled")
+        fixed_budget = at(document.get("thinking"), "type") == "enabled"
+        thread = document.get("thread")
+        # A ping would also leave a thread behind, or pay for a summary.
+        prompt.pingable = not (fixed_budget or thread or document.get("compaction"))
+        if isinstance(previous := at(thread, "previous_message_id"), str):
+            prompt.refs, prompt.partial = (objects.id_key(previous), *prompt.refs), True
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         message = event.get("message", event)
@@ -122,11 +130,11 @@ class Messages(WireFormat):
         note_names(tally.outcome, message)
         if isinstance(usage := message.get("usage"), dict):
             # `message_delta` holds running totals, and nulls for what has not changed.
-            tally.counts.update({name: value for name, value in usage.items() if value is not None})
-        for holder in (message, event.get("delta")):
-            container = holder.get("container") if isinstance(holder, dict) else None
-            if isinstance(container, dict) and isinstance(container.get("id"), str):
-                tally.made.append(objects.id_key(container["id"]))
+            tally.update({name: value for name, value in usage.items() if value is not None})
+        # The host keeps a thread under the id of its latest message.
+        for name in (message.get("id"), at(message.get("delta") or message, "container", "id")):
+            if isinstance(name, str):
+                tally.made.append(objects.id_key(name))
 
     def count(self, tally: Tally) -> None:
         counts, usage = typed(tally.counts, Counts), tally.outcome.usage
@@ -143,7 +151,8 @@ class Messages(WireFormat):
         if usage.input_tokens is not None and not tally.reporting.input_includes_cache:
             usage.input_tokens += (usage.read_tokens or 0) + (usage.write_tokens or 0)
         usage.stated_usd = stated_usd(tally.counts)
-        tally.outcome.service_tier = label(tally.counts.get("service_tier"))
+        fast = tally.counts.get("speed") == "fast"  # it has prices of its own, as a tier does
+        tally.outcome.service_tier = "fast" if fast else label(tally.counts.get("service_tier"))
 
     def error(self, status: int, code: str, message: str) -> dict[str, Any]:
         kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

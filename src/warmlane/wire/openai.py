@@ -5,8 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from warmlane.core.prompt import BLOCK, MARKABLE
-from warmlane.wire.format import Tally, Tokens, WireFormat, note_names, typed
+from warmlane.wire.format import Tally, WireFormat, note_names
 from warmlane.wire.pieces import Cutter, as_list
+from warmlane.wire.values import MAX_CHARGE_USD, Tokens, at, number, typed
 
 TEXT_PARTS = ("text", "input_text", "output_text")
 MARKABLE_MEDIA = ("image_url", "input_image", "file", "input_file", "input_audio")
@@ -49,7 +50,7 @@ class OpenAIFormat(WireFormat):
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         note_names(tally.outcome, event)
         if isinstance(usage := event.get("usage"), dict):
-            tally.counts.update(usage)
+            tally.update(usage)
 
     def count(self, tally: Tally) -> None:
         counts, usage = typed(tally.counts, Counts), tally.outcome.usage
@@ -87,19 +88,14 @@ class OpenAIFormat(WireFormat):
 def stated_usd(counts: dict[str, Any]) -> float | None:
     if "cost" not in counts and "cost_in_usd_ticks" not in counts:
         return None
-    if (ticks := _amount(counts.get("cost_in_usd_ticks"))) is not None:
+    if (ticks := number(counts.get("cost_in_usd_ticks"), MAX_CHARGE_USD * TICKS_PER_USD)) is not None:
         return ticks / TICKS_PER_USD
-    cost = _amount(counts.get("cost"))
+    cost = number(counts.get("cost"), MAX_CHARGE_USD)
     if cost is not None and counts.get("is_byok") is True:
         # With the caller's own provider key, `cost` is only the router's fee.
-        details = counts.get("cost_details")
-        provider_cost = _amount(details.get("upstream_inference_cost")) if isinstance(details, dict) else None
+        provider_cost = number(at(counts, "cost_details", "upstream_inference_cost"), MAX_CHARGE_USD)
         return None if provider_cost is None else cost + provider_cost
     return cost
-
-
-def _amount(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
 
 def cut_content(cutter: Cutter, content: object, *, markable: bool, whole: bool) -> None:

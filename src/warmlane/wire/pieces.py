@@ -25,7 +25,7 @@ ATTRIBUTION = "x-anthropic-billing-header:"
 UNKNOWN_TTL = "unknown"
 
 _MARKERS = re.compile(
-    rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{\s*"(?:type"\s*:\s*"ephemeral|ttl|mode)'
+    rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{[^{}]*?"(?:type"\s*:\s*"ephemeral|ttl"|mode")'
 ).findall
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode

@@ -3,18 +3,22 @@
 import re
 
 from warmlane.core.contract import Contract, Format
-from warmlane.wire.document import Document, spliced, with_members
+from warmlane.wire.document import Document, spliced
+from warmlane.wire.members import extended
+from warmlane.wire.values import at
 
 MIN_RESPONSES_OUTPUT = b"16"
+PLAIN = {
+    **dict.fromkeys(("stream", "background", "store"), b"false"),
+    "stream_options": b"null",
+    "background_options": b"{}",  # a long completion window needs `background`
+    "n": b"1",
+}
 
 
 def ping_body(body: bytes, format: Format, contract: Contract) -> bytes:
     document = Document(body)
-    members: dict[str, bytes] = {
-        name: b"false" for name in ("stream", "background") if name in document.fields
-    }
-    members |= {"stream_options": b"null"} if "stream_options" in document.fields else {}
-    members |= {"n": b"1"} if "n" in document.fields else {}
+    members = {name: value for name, value in PLAIN.items() if name in document.fields}
     if format == "messages":
         members["max_tokens"] = (
             b"0" if contract.ping == "zero_tokens" and not _must_answer(document) else b"1"
@@ -22,13 +26,13 @@ def ping_body(body: bytes, format: Format, contract: Contract) -> bytes:
     elif format == "responses":
         members["store"] = b"false"
         if contract.ping == "prewarm":
-            options = document.fields.get("prompt_cache_options")
-            members["prompt_cache_options"] = with_members(options, {"prewarm": b"true"})
+            members |= extended(document, "prompt_cache_options", {"prewarm": b"true"})
         else:
             members["max_output_tokens"] = MIN_RESPONSES_OUTPUT
     elif format == "gemini":
-        config = document.fields.get("generationConfig")
-        members["generationConfig"] = with_members(config, {"maxOutputTokens": b"1"})
+        config = "generation_config" if "generation_config" in document.fields else "generationConfig"
+        limit = "max_output_tokens" if at(document.get(config), "max_output_tokens") else "maxOutputTokens"
+        members |= extended(document, config, {limit: b"1"})
     else:
         # OpenAI's reasoning models refuse `max_tokens`, which is the only name that some other hosts know.
         openai = str(document.get("model")).startswith(("gpt-", "o1", "o3", "o4"))
@@ -38,9 +42,8 @@ def ping_body(body: bytes, format: Format, contract: Contract) -> bytes:
 
 
 def _must_answer(document: Document) -> bool:
-    choice, output = document.get("tool_choice"), document.get("output_config")
-    forced = isinstance(choice, dict) and choice.get("type") in ("any", "tool")
-    return forced or (isinstance(output, dict) and output.get("format") is not None)
+    forced = at(document.get("tool_choice"), "type") in ("any", "tool")
+    return forced or at(document.get("output_config"), "format") is not None
 
 
 def ping_url(url: str) -> str:

@@ -1,5 +1,6 @@
 """Reading a reply as it passes by, wherever its chunks happen to be cut."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -13,9 +14,11 @@ from warmlane.wire.document import Document
 from warmlane.wire.errors import note_error
 from warmlane.wire.format import Tally, WireFormat
 from warmlane.wire.pieces import as_list
+from warmlane.wire.values import at
 
 MAX_HELD_BYTES = 64 * 2**20
-EVENT_ENDS = (b"\n\n", b"\r\n\r\n")
+MAX_OBJECTS = 10_000  # that one reply names as new
+EVENT_ENDS = (b"\n\n", b"\n\r\n")
 
 _EVENTS = re.compile(rb"(?:(?<=\n\n)|(?<=\n\r\n))").split
 _LAST_EVENT = re.compile(
@@ -55,10 +58,9 @@ class ObjectReader(Reader):
 
     def finish(self) -> bytes:
         self.whole = bytes(self._held)
-        with suppress(InputError):
+        with suppress(InputError, RecursionError):
             reply = Document(self.whole)
-            file = reply.get("file")
-            names = (reply.get("id"), reply.get("name"), file.get("name") if isinstance(file, dict) else None)
+            names = (reply.get("id"), reply.get("name"), at(reply.get("file"), "name"))
             self._made += [objects.id_key(name) for name in names if isinstance(name, str)][:1]
         return b""
 
@@ -91,10 +93,7 @@ class WholeReader(Reader):
         self._note(rest)
 
     def _note(self, payload: bytes) -> list[dict[str, Any]]:
-        try:
-            events = [event for event in as_list(_decode(payload)) if isinstance(event, dict)]
-        except (ValueError, RecursionError):
-            return []
+        events = [event for event in as_list(_parsed(payload)) if isinstance(event, dict)]
         for event in events:
             self.wire.note(self.tally, event)
             note_error(self.tally.outcome, event)
@@ -102,6 +101,7 @@ class WholeReader(Reader):
             b"ignature" in payload or b"encrypted" in payload or b"redacted" in payload
         ):
             self.tally.made += objects.sealed_in(payload)
+        del self.tally.made[MAX_OBJECTS:]
         return events
 
 
@@ -115,19 +115,23 @@ class StreamReader(WholeReader):
         self._is_notable, self._repeated, self._latest = wire.notable.search, wire.repeated, b""
 
     def feed(self, chunk: bytes) -> bytes:
-        self._newest = events = (
-            self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
-        )
-        if not self.started and self.wire.token.search(events):
-            self.started = True
+        events = self._events(chunk)
         if self._is_notable(events):
-            self._read_rest(events)
+            self._read(events)
         elif self._repeated and self._repeated in events:
             self._latest = events
         return chunk
 
-    def _complete(self, chunk: bytes) -> bytes:
+    def _events(self, chunk: bytes) -> bytes:
         """The events that this chunk completes. A begun one is held for later."""
+        self._newest = events = (
+            chunk if not self._held and chunk.endswith(EVENT_ENDS) else self._joined(chunk)
+        )
+        if not self.started and self.wire.token.search(events):
+            self.started = True
+        return events
+
+    def _joined(self, chunk: bytes) -> bytes:
         held, searched = self._held, max(0, len(self._held) - 3)
         held += chunk
         ends = [found + len(end) for end in EVENT_ENDS if (found := held.rfind(end, searched)) >= 0]
@@ -136,11 +140,27 @@ class StreamReader(WholeReader):
         del held[:cut]
         return events
 
-    def _read_rest(self, rest: bytes) -> None:
-        events, self._latest = self._latest + rest, b""
+    def _read(self, events: bytes) -> None:
         for event in split_events(events):
-            if self._is_notable(event) or (self._repeated and self._repeated in event):
+            if notable := self._is_notable(event):
                 self._note(data_of(event))
+            if self._repeated and self._repeated in event:
+                self._latest = b"" if notable else event
+
+    def _read_rest(self, rest: bytes) -> None:
+        self._read(rest)
+        if self._repeated and self._latest:
+            self._note(data_of([each for each in split_events(self._latest) if self._repeated in each][-1]))
+
+
+def _parsed(payload: bytes) -> object:
+    try:
+        try:
+            return _decode(payload)
+        except ValueError:  # half an emoji, or an infinite log probability, should not cost us the usage
+            return json.loads(payload.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
 
 
 def split_events(events: bytes) -> list[bytes]:

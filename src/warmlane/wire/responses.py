@@ -10,6 +10,10 @@ from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import OpenAIFormat, cut_content
 from warmlane.wire.pieces import Cutter, Pieces, as_list, cut_tools
 
+TOOL_RESULTS = ("function_call_output", "custom_tool_call_output")
+FROM_MODEL = ("_call", "reasoning", "compaction", "program", "mcp_list_tools", "mcp_approval_request")
+FROM_TOOL = ("_output", "mcp_approval_response")
+
 
 def cut_item(cutter: Cutter, item: str | dict[str, Any]) -> None:
     if isinstance(item, str):
@@ -19,16 +23,21 @@ def cut_item(cutter: Cutter, item: str | dict[str, Any]) -> None:
         role = item["role"]
         cutter.begin(ROLES.get(role, "user"), role)
         cut_content(cutter, item["content"] or "", markable=role != "assistant", whole=role == "assistant")
-    elif kind == "function_call_output":
+    elif kind in TOOL_RESULTS:
         cutter.begin("tool", item.get("call_id"))
         cut_content(cutter, item["output"] or "", markable=True, whole=True)
+    elif kind == "computer_call_output":  # a screenshot
+        cutter.begin("tool", item.get("call_id"))
+        cutter.media(item["output"])
+        cutter.names(item["output"].get("file_id"))
     elif kind == "item_reference":
         cutter.begin("model")
         cutter.value(item["id"])
         cutter.names(item["id"])
     else:
-        from_model = kind in ("reasoning", "compaction") or kind.endswith("_call")
-        cutter.begin("model" if from_model else "tool" if kind.endswith("_output") else "system")
+        cutter.begin(
+            "model" if kind.endswith(FROM_MODEL) else "tool" if kind.endswith(FROM_TOOL) else "system"
+        )
         # Codex gives identical items new ids in each thread.
         cutter.value(item, ignoring=("id", "status"))
         if kind == "reasoning" and not item.get("encrypted_content") and not item.get("content"):

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.json import encode
 
-from warmlane.wire.document import Document, with_members
+from warmlane.wire.document import Document
+from warmlane.wire.members import extended
 from warmlane.wire.pieces import as_list
+from warmlane.wire.values import at
 
 NAME_THE_HOST = "X-OpenRouter-Metadata"  # only chat replies name it unasked
 # With any of these, the client has said how to choose.
@@ -44,12 +46,8 @@ def wishes_of(document: Document, model: str) -> Wishes | None:
 
 
 def _needs(document: Document) -> frozenset[str]:
-    options = [document.get(name) for name in ("text", "output_config")]
-    formats = [
-        document.get("response_format"),
-        *(each.get("format") for each in options if isinstance(each, dict)),
-    ]
-    kinds = [each.get("type") for each in formats if isinstance(each, dict)]
+    kinds = [at(document.get(name), "format", "type") for name in ("text", "output_config")]
+    kinds.append(at(document.get("response_format"), "type"))
     needs = {
         "tools": len(document.fields.get("tools", b"")) > len(b"null"),
         "response_format": "json_object" in kinds or "json_schema" in kinds,
@@ -59,5 +57,4 @@ def _needs(document: Document) -> frozenset[str]:
 
 
 def pinning(document: Document, tag: str) -> Mapping[str, bytes]:
-    pin = {"order": encode([tag]), "allow_fallbacks": b"false"}
-    return {"provider": with_members(document.fields.get("provider"), pin)}
+    return extended(document, "provider", {"order": encode([tag]), "allow_fallbacks": b"false"})

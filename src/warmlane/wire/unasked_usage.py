@@ -1,21 +1,22 @@
 """Getting usage from a chat stream whose client did not ask for it, without the client noticing."""
 
+import json
 import re
-
-import msgspec
+from collections.abc import Callable
 
 from warmlane.core.errors import InputError
-from warmlane.wire.document import Document, with_members
+from warmlane.wire.chat import NOTABLE_KEYS
+from warmlane.wire.document import Document, Splice, spliced
 from warmlane.wire.format import Request
+from warmlane.wire.members import extended
 from warmlane.wire.pieces import as_list
-from warmlane.wire.reply import EVENT_ENDS, StreamReader, data_of, split_events
+from warmlane.wire.reply import StreamReader, data_of, split_events
 
-# With `include_usage`, OpenAI adds a null to every chunk.
-_NULL_USAGE = re.compile(rb',\s?"usage":\s?null|"usage":\s?null,\s?').sub
+# With `include_usage`, OpenAI adds a null to every chunk. Where no bracket follows, it is the chunk's own.
+_USUAL_NULL = re.compile(rb',"usage":null(?=[^][{}\n]*+\}\n\n)').sub
+_ANY_NULL = re.compile(rb'"usage"\s*:\s*null').search
 _FINISHES = re.compile(rb'"finish_reason":\s?"').search
-_NEEDS_A_LOOK = re.compile(
-    rb'"(?:finish_reason":\s?"|usage"|error"|timings"|(?:thought_)?signature"|reasoning\.encr)'
-).search
+_NEEDS_A_LOOK = re.compile(rb'"(?:finish_reason":\s?"|usage"|%s)' % NOTABLE_KEYS).search
 # Engines put these on whichever chunk is last, so asking for usage moves them to the one that we drop.
 LAST_CHUNK_FIELDS = ("system_fingerprint", "timings")
 
@@ -28,41 +29,44 @@ def lacks_usage(request: Request) -> bool:
 
 
 def asking_for_usage(document: Document) -> dict[str, bytes]:
-    return {"stream_options": with_members(document.fields.get("stream_options"), {"include_usage": b"true"})}
+    return extended(document, "stream_options", {"include_usage": b"true"})
 
 
 class UsageHidingReader(StreamReader):
     _finishing = b""  # held until the next event shows whether it was the last
 
     def feed(self, chunk: bytes) -> bytes:
-        self._newest = events = (
-            self._complete(chunk) if self._held or not chunk.endswith(EVENT_ENDS) else chunk
-        )
-        if not self.started and self.wire.token.search(events):
-            self.started = True
-        # The commonest spelling first, since it is on every chunk of OpenAI's.
-        events = events.replace(b',"usage":null', b"")
+        events = _USUAL_NULL(b"", self._events(chunk))
         if not self._finishing and not _NEEDS_A_LOOK(events):
             return events
-        return b"".join([self._pass(event) for event in split_events(_NULL_USAGE(b"", events))])
+        return b"".join(map(self._pass, split_events(events)))
 
     def finish(self) -> bytes:
-        rest = self._pass(_NULL_USAGE(b"", bytes(self._held))) + self._finishing
+        rest = self._pass(bytes(self._held)) + self._finishing
         self._held.clear()
         self._finishing = b""
         return rest + super().finish()
 
     def _pass(self, event: bytes) -> bytes:
+        # Spare blank lines are no event. They go first, wherever the chunks happen to be cut.
+        text = event.lstrip(b"\r\n")
+        return event[: len(event) - len(text)] + (text and self._pass_event(text))
+
+    def _pass_event(self, event: bytes) -> bytes:
         finishing, self._finishing = self._finishing, b""
         noted = self._note(data_of(event)) if self._is_notable(event) else []
-        if (
-            noted
-            and noted[0].get("usage")
-            and _says_nothing(noted[0].get("choices"))
-            and "error" not in noted[0]
-        ):
-            moved = {name: noted[0][name] for name in LAST_CHUNK_FIELDS if noted[0].get(name)}
-            return _with_fields(finishing, moved) if finishing else b""
+        chunk = noted[0] if len(noted) == 1 else {}
+        if chunk.get("usage") and _says_nothing(chunk.get("choices")) and "error" not in chunk:
+            moved = {
+                name: json.dumps(chunk[name], separators=(",", ":")).encode()
+                for name in LAST_CHUNK_FIELDS
+                if chunk.get(name)
+            }
+            return (
+                _edited(finishing, lambda data: _lacking(data, moved)) if finishing and moved else finishing
+            )
+        if _ANY_NULL(event):
+            event = _edited(event, _null_usage)
         if _FINISHES(event):
             self._finishing = event
             return finishing
@@ -76,10 +80,18 @@ def _says_nothing(choices: object) -> bool:
     )
 
 
-def _with_fields(event: bytes, fields: dict[str, object]) -> bytes:
-    lacking = {k: msgspec.json.encode(value) for k, value in fields.items() if f'"{k}"'.encode() not in event}
+def _edited(event: bytes, edit: Callable[[Document], list[Splice]]) -> bytes:
     data = data_of(event)
     try:
-        return event.replace(data, with_members(data, lacking), 1) if lacking else event
+        return event.replace(data, spliced(data, edit(Document(data))), 1)
     except InputError:
         return event
+
+
+def _lacking(data: Document, members: dict[str, bytes]) -> list[Splice]:
+    return data.put({name: value for name, value in members.items() if name not in data.fields})
+
+
+def _null_usage(data: Document) -> list[Splice]:
+    is_null = bytes(data.fields.get("usage", b"")) == b"null"
+    return data.remove(["usage"]) if is_null and len(data.fields) > 1 else []
