@@ -141,6 +141,21 @@ async def test_an_edit_that_draws_a_400_is_dropped_for_an_hour(gateway, scripted
     assert ["stream_options" in seen.json for seen in host.seen] == [True, False, False, True]
 
 
+@pytest.mark.parametrize(
+    "refused", [{"stream_options"}, {"prompt_cache_key"}, {"stream_options", "prompt_cache_key"}]
+)
+async def test_only_the_edits_that_a_host_refuses_stay_out(gateway, scripted, refused):
+    host = await scripted()
+    host.usual = lambda request: answer({}, 400 if refused & host.seen[-1].json.keys() else 200)(request)
+    client = await gateway(pool("openai", [host]))
+    body = chat(words(3000), model="gpt-5", stream=True)
+    for _ in range(5):
+        sent = len(host.seen)
+        assert (await client.post(body)).status == 200
+    assert host.seen[0].json.keys() - body.keys() == {"stream_options", "prompt_cache_key"}
+    assert [seen.json.keys() for seen in host.seen[sent:]] == [host.seen[0].json.keys() - refused]
+
+
 async def test_an_edit_is_not_blamed_for_the_clients_own_400(gateway, scripted):
     host = await scripted(answer({}, 400), answer(b"still bad", 400))
     client = await gateway(pool("openai-compatible", [host]))

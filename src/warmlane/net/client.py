@@ -1,6 +1,5 @@
 """The connection pool toward upstreams."""
 
-import ssl
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from math import isfinite
@@ -9,10 +8,9 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import ClientConnectorError, ClientSSLError, ConnectionTimeoutError
-from aiohttp.connector import Connection
-from aiohttp.tracing import Trace
 from yarl import URL
 
+from warmlane.net.connector import Connector
 from warmlane.net.urls import is_loopback
 
 CONNECT_TIMEOUT_S = 10
@@ -31,19 +29,9 @@ CAUSES = {
 }
 
 
-class _Connector(aiohttp.TCPConnector):
-    async def connect(
-        self, req: aiohttp.ClientRequest, traces: list[Trace], timeout: aiohttp.ClientTimeout
-    ) -> Connection:
-        """aiohttp would take a reply that came on an idle connection for the answer to the next request."""
-        while len((connection := await super().connect(req, traces, timeout)).protocol or ()):
-            connection.close()
-        return connection
-
-
 def open_session(timeout_s: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=_Connector(limit=0, keepalive_timeout=30, ssl=ssl.create_default_context()),
+        connector=Connector(),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
