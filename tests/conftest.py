@@ -7,8 +7,11 @@ from aiohttp import web
 from hypothesis import settings
 from msgspec.structs import replace
 
-from tests.support.gateway import Client, Scripted
+from tests.support import servers
+from tests.support.gateway import Client, Scripted, until
+from tests.support.needs import missing
 from warmlane import config
+from warmlane.cluster import link
 from warmlane.gateway.server import running
 from warmlane.sim import Clock, serve_all
 
@@ -50,17 +53,45 @@ def serve(stack):
     return lambda *hosts: stack.enter_async_context(serve_all(*hosts))
 
 
-@pytest.fixture
-def gateway(stack, tmp_path):
-    """Starts a gateway from TOML. All of a test's gateways share one ledger."""
+@pytest.fixture(scope="session")
+def real_servers():
+    if reason := servers.why_unavailable():
+        missing(reason)
+    with servers.running(servers.Valkey) as valkey, servers.running(servers.Postgres) as postgres:
+        yield valkey, postgres
 
-    async def start(toml="", clock=time.time):
+
+@pytest.fixture
+def stores(tmp_path, monkeypatch):
+    """The settings that all of a test's gateways share."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setattr(link, "BEAT_S", 0.05)
+    return {"ledger": str(tmp_path / "ledger.db")}
+
+
+@pytest.fixture(params=["embedded", "real"])
+def backends(request, stores):
+    """Runs a test twice: the second time, its gateways are on Valkey and PostgreSQL."""
+    if request.param == "real":
+        valkey, postgres = request.getfixturevalue("real_servers")
+        stores.update(state=valkey.new_database(), ledger=postgres.new_database())
+    return request.param
+
+
+@pytest.fixture
+def gateway(stores, stack):
+    """Starts a gateway from TOML."""
+
+    async def start(toml="", clock=time.time, **server):
         parsed = config.parse(toml)
-        parsed = replace(parsed, server=replace(parsed.server, port=0, ledger=str(tmp_path / "ledger.db")))
+        parsed = replace(parsed, server=replace(parsed.server, port=0, **stores | server))
         if "poll_s" not in toml:  # a scripted host would take a poll for a request
             parsed = replace(parsed, routing=replace(parsed.routing, poll_s=0))
         own = await stack.enter_async_context(AsyncExitStack())
         started = await own.enter_async_context(running(parsed, clock))
+        if started.services.link.up:
+            await until(lambda: started.services.link.settled)
+            await started.services.spending.review()
         session = aiohttp.ClientSession(auto_decompress=False, skip_auto_headers=["Accept-Encoding"])
         return Client(started, await own.enter_async_context(session), own.aclose)
 

@@ -3,6 +3,8 @@ import pytest
 from tests.support.gateway import chat, pool, words
 from warmlane.sim import presets
 
+pytestmark = pytest.mark.usefixtures("backends")
+
 SYSTEM = words(3000)
 
 

@@ -7,6 +7,8 @@ from warmlane.ledger import Selection, read_report
 from warmlane.sim import presets
 from warmlane.state import keepalive
 
+pytestmark = pytest.mark.usefixtures("backends")
+
 CLAUDE = "claude-sonnet-4-6"
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.gateway import CHAT, answer, chat, pool, stream, words
 
+pytestmark = pytest.mark.usefixtures("backends")
+
 RESPONSES, MESSAGES, GEMINI = "/v1/responses", "/v1/messages", "/v1beta/models/m:generateContent"
 
 

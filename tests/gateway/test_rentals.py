@@ -17,6 +17,8 @@ from warmlane.ledger import Selection, read_report
 from warmlane.ledger.leases import read_leases
 from warmlane.sim import presets
 
+pytestmark = pytest.mark.usefixtures("backends")
+
 MODEL = "gemini-2.5-flash"
 PATH = f"/v1beta/models/{MODEL}:generateContent"
 VERTEX = f"/v1/projects/p/locations/europe-west4/publishers/google/models/{MODEL}:generateContent"
@@ -230,7 +232,9 @@ STEPS = {
 
 
 @pytest.mark.parametrize(("fault", "method"), STEPS.values(), ids=STEPS)
-async def test_kill_9_leaves_no_object_unaccounted_for(gateway, serve, clock, tmp_path, stack, fault, method):
+async def test_kill_9_leaves_no_object_unaccounted_for(
+    gateway, serve, clock, tmp_path, stores, stack, fault, method
+):
     clock.now = time.time()
     host = presets.gemini(hit_share=0, clock=clock)
     theirs = host.rent(
@@ -248,7 +252,7 @@ async def test_kill_9_leaves_no_object_unaccounted_for(gateway, serve, clock, tm
     toml = "[caching]\nrent_usd_per_day = 10\n"
     toml += "[providers.gemini.cache]\nrental = { api = 'gemini', min_ttl_s = 5 }\n"
     (tmp_path / "config.toml").write_text(toml := toml + pool("gemini", await serve(host), KEYED))
-    ledger = tmp_path / "ledger.db"
+    ledger = stores["ledger"]
     process = await asyncio.to_thread(
         stack.enter_context, processes.serve("--config", tmp_path / "config.toml", ledger=ledger)
     )
@@ -270,7 +274,7 @@ async def test_kill_9_leaves_no_object_unaccounted_for(gateway, serve, clock, tm
     clock.advance(200)
     await restarted.services.spending.tend_rentals()
     await restarted.services.spending.tend_rentals()
-    leases = read_leases(str(ledger), 0)
+    leases = read_leases(ledger, 0)
     assert {lease.state for lease in leases} == {"released"}
     assert {f"cachedContents/{id}" for id in host.rentals if id != theirs.id} <= {
         lease.name for lease in leases

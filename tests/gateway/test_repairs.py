@@ -3,6 +3,8 @@ import pytest
 from tests.support.gateway import chat, pool, words
 from warmlane.sim import presets
 
+pytestmark = pytest.mark.usefixtures("backends")
+
 CLAUDE, MESSAGES = "claude-sonnet-4-6", "/v1/messages"
 MARKER = {"cache_control": {"type": "ephemeral"}}
 RULES = words(4000)

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import random
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -100,14 +98,19 @@ class Client:
 
     async def rows(self):
         """The ledger, once the attempts under way have settled."""
-        async with asyncio.timeout(10):
-            while any(load.in_flight for load in self.services.dispatcher.loads.values()):
-                await asyncio.sleep(0.005)
+        await until(lambda: not any(load.in_flight for load in self.services.dispatcher.loads.values()))
         self.services.explanations.drain()
         self.services.ledger.flush()
-        with closing(sqlite3.connect(self.services.ledger.location)) as database:
-            database.row_factory = sqlite3.Row
-            return [dict(row) for row in database.execute("SELECT * FROM attempts ORDER BY rowid")]
+        with self.services.ledger.transaction() as database:
+            return [
+                dict(row) for row in database.exec_driver_sql("SELECT * FROM attempts ORDER BY id").mappings()
+            ]
+
+
+async def until(condition, timeout_s=30):
+    async with asyncio.timeout(timeout_s):
+        while not condition():
+            await asyncio.sleep(0.005)
 
 
 def chat(*texts, system=None, model="m", **fields):

@@ -16,6 +16,7 @@ from tests.support.processes import HOST, free_port
 
 PROGRAMS = Path(os.environ.get("WARMLANE_SERVERS") or CACHE / "servers/bin")
 START_TIMEOUT_S = 60
+KEPT_DATABASES = 4
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 # PostgreSQL will not run as root. In a namespace of its own it is nobody, and can still read our files.
 NOT_ROOT = ["unshare", "--user"] if os.geteuid() == 0 else []
@@ -64,6 +65,11 @@ class Valkey(Server):
     def url(self):
         return f"valkey://{HOST}:{self.port}"
 
+    def new_database(self):
+        """Its URL, once it is empty."""
+        subprocess.run([*self.probe()[:-1], "flushall"], check=True, **QUIET)
+        return self.url
+
     def command(self):
         return [PROGRAMS / "valkey-server", "--bind", HOST, "--port", str(self.port), "--save", ""]
 
@@ -91,8 +97,12 @@ class Postgres(Server):
 
     def new_database(self):
         """The URL of an empty one."""
-        name = f"ledger{next(self._numbers)}"
-        subprocess.run([PROGRAMS / "createdb", *self._address(), "-U", "warmlane", name], check=True, **QUIET)
+        name, user = f"ledger{(number := next(self._numbers))}", [*self._address(), "-U", "warmlane"]
+        if number > KEPT_DATABASES:  # files that have reached the disk are slow to delete
+            subprocess.run(
+                [PROGRAMS / "dropdb", *user, "--force", f"ledger{number - KEPT_DATABASES}"], **QUIET
+            )
+        subprocess.run([PROGRAMS / "createdb", *user, name], check=True, **QUIET)
         return f"postgresql://warmlane@{HOST}:{self.port}/{name}"
 
     def _address(self):

@@ -127,9 +127,10 @@ class Link:
         return await self.agree(Goodbye(), lambda: not self.members.peers) or not self.members.peers
 
     async def close(self) -> None:
-        for task in (tasks := [*self._tasks, *self._catch_ups]):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        tasks = {*self._tasks, *self._catch_ups}
+        while tasks := {task for task in tasks if task.cancel()}:  # the client may swallow a cancellation
+            await asyncio.wait(tasks, timeout=0.1)
+        self.up = False
         if self.log:
             await self.log.close()
 
