@@ -26,6 +26,7 @@ trtllm_prompt_tokens_total 900
 trtllm_prompt_cached_tokens_total 600
 tgi_queue_size 2
 llamacpp:requests_processing 1""",
+    "trtllm_kv_cache_max_blocks 1e14\ntrtllm_kv_cache_tokens_per_block 1e14",
 ]
 PROPS = {"total_slots": 1, "default_generation_settings": {"n_ctx": 4096}, "media_marker": "m"}
 SETTINGS = {"max_total_num_tokens": 1000, "dp_size": 2, "max_batch_total_tokens": 1000}
@@ -33,13 +34,15 @@ STORED = {"type": "BlockStored", "block_hashes": [7, 8], "token_ids": [1], "bloc
 EVENTS = [
     [STORED, {"type": "BlockRemoved", "block_hashes": [7, 9], "medium": "GPU"}],
     [["AllBlocksCleared"], ["BlockStored", [7], None, [1], 16, None, "GPU"], ["BlockRemoved", [7]]],
+    [STORED | {"block_size": -1}],
+    [STORED | {"block_size": 2**63 - 1}],
 ]
 VALUES = [
     PROPS | {"endpoint_metrics": True, "is_sleeping": False},
     PROPS | SETTINGS | {"endpoint_slots": True, "models": [{"digest": "d", "context_length": 4096}]},
     *([1.0, events, 0] for events in EVENTS),
 ]
-SEEDS = [*(page.encode() for page in (*METRICS, *map(json.dumps, VALUES))), msgpack.encode(VALUES[-1])]
+SEEDS = [*(page.encode() for page in (*METRICS, *map(json.dumps, VALUES))), msgpack.encode([1.0, EVENTS[0]])]
 
 
 class SamePages:

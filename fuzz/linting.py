@@ -7,6 +7,7 @@ from tests.logs.samples import jsonl
 from warmlane.catalog import Catalog
 from warmlane.core.errors import InputError
 from warmlane.lint import lint
+from warmlane.lint.files import bodies_in
 
 DOCUMENT = text("A long report. " * 300, cache_control={"type": "ephemeral", "ttl": "1h"})
 ASKED = {"model": "claude-opus-5", "max_tokens": 9, "messages": [turn("user", [text("Why?"), DOCUMENT])]}
@@ -16,8 +17,8 @@ _catalog = Catalog()
 
 
 def check(data):
-    bodies = data.splitlines()[:4]
     with suppress(InputError):
+        bodies = [body for _, body in bodies_in(data, "file")[:4]]
         findings = lint(*bodies, catalog=_catalog)
         assert all(each.fix and each.location and 0 <= each.request < len(bodies) for each in findings)
         # A request that is sent again breaks no prefix.

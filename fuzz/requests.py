@@ -189,9 +189,12 @@ def _content(value, name=None):
         return value if isinstance(value, str) else (json.dumps(value),)
     if name == "tools":
         return sorted(json.dumps(_content(tool), sort_keys=True) for tool in value)
-    texts = [each.get("text") if isinstance(each, dict) else None for each in value]
-    is_text = name in ("system", "content") and all(isinstance(text, str) for text in texts)
-    return "".join(texts) if is_text else list(map(_content, value))
+    merged = []
+    for each in map(_content, value):
+        if name in ("system", "content") and isinstance(each, dict) and isinstance(each.get("text"), str):
+            each = (merged.pop() if merged and isinstance(merged[-1], str) else "") + each["text"]
+        merged.append(each)
+    return merged[0] if len(merged) == 1 and isinstance(merged[0], str) else merged
 
 
 def _ping(request, original, random):

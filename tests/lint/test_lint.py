@@ -135,3 +135,32 @@ def test_bad_input_exits_with_2_and_names_the_file(command, content):
     done = command(FIRST.encode(), content)
     assert done.exit_code == 2
     assert "1.json" in done.stderr
+
+
+def tool(name, description=None):
+    return {"type": "function", "function": {"name": name, "description": description or words(50, name)}}
+
+
+@pytest.mark.parametrize(
+    ("after", "change", "location"),
+    [
+        ([tool("c"), tool("a", "Step 1 of 2."), tool("b", "New.")], "edited_tool", "tools[2]"),
+        ([tool("c"), tool("b"), tool("a", "Step 2 of 2.")], "counter", "tools[2]"),
+        ([tool("b"), tool("a", "Step 1 of 2."), tool("d"), tool("c")], "added_tool", "tools[2]"),
+        ([tool("c"), tool("a", "Step 1 of 2.")], "removed_tool", "tools[1]"),
+    ],
+)
+def test_tools_that_are_reordered_and_changed_are_named_for_the_change(after, change, location):
+    before = [tool("a", "Step 1 of 2."), tool("b"), tool("c")]
+    bodies = gpt("One", tools=before), gpt("One", "ok", "Two", tools=after)
+    assert found(*bodies) == [("tools_changed", change, location)]
+
+
+def test_odd_bodies_get_findings_and_not_a_crash():
+    cut = {"model": "claude-opus-5", "messages": [{"role": "user", "content": "\ud83d"}]}
+    assert found(json.dumps(cut, ensure_ascii=False)) == [("too_short", None, "messages")]
+    blockless = {"contents": [{"cache_control": {"type": "ephemeral"}}]}
+    assert ("no_marker", "useless_marker", "contents") in found(blockless)
+    one, other = (json.loads("[" * 450 + end + "]" * 450) for end in "12")
+    bodies = gpt("One", tools=[{"a": one}]), gpt("One", "ok", "Two", tools=[{"a": other}])
+    assert [cause for cause, _, _ in found(*bodies)] == ["tools_changed"]

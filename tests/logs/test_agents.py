@@ -123,3 +123,10 @@ def test_the_usual_folders_and_their_variables(analyze, home, tmp_path, monkeypa
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
     assert analyze()["totals"]["input_tokens"] == 30_000
+
+
+def test_claude_codes_fast_mode_has_its_own_price(analyze, tmp_path):
+    line = claude(0, 0, 20_000, model="claude-opus-5")
+    usual = analyze(save(tmp_path / "a.jsonl", [line]))["totals"]["cost_usd"]
+    line["message"]["usage"]["speed"] = "fast"
+    assert analyze(save(tmp_path / "b.jsonl", [line]))["totals"]["cost_usd"] == pytest.approx(2 * usual)

@@ -7,8 +7,8 @@ import pytest
 
 from tests.logs import samples
 from tests.logs.samples import SECRET, claude, jsonl, save, table
-from warmlane.logs import store
-from warmlane.logs.files import zstd
+from warmlane.logs import analysis, store, workers
+from warmlane.logs.files import opened, zstd
 
 SESSION, ACTIVITY = jsonl(samples.claude_session()), table(samples.activity())
 SAVED = {
@@ -101,3 +101,30 @@ def test_no_output_holds_a_prompt(run, tmp_path):
     outputs = [run(tmp_path / "logs", *flags).output for flags in (["--json"], ["--csv"], ["--html", page])]
     outputs.append(page.read_text())
     assert all("list-price" in text and SECRET not in text for text in outputs)
+
+
+def test_figures_and_names_that_a_ledger_could_not_hold(analyze, tmp_path):
+    save(tmp_path / "a", [claude(0, 0, 9000, model="m\ud83d\0", cwd="/\ud83d", diagnosis="\ud83d")])
+    save(tmp_path / "b", samples.codex((1, 2**64, 0)))
+    save(tmp_path / "c", [samples.opencode(0, 0, 9000, sessionID="s", modelID="m", cost=1e14)])
+    save(tmp_path / "d", [samples.openrouter(0, 9000, 0) | {"cost_total": "1e14"}])
+    report = analyze(tmp_path)
+    assert report["totals"]["requests"] == 1
+    assert {each["file"][-1] for each in report["skipped"]["named"]} == set("bcd")
+
+
+def test_other_processes_find_the_same(analyze, tmp_path, monkeypatch):
+    for number in range(5):  # each replays the one before
+        save(tmp_path / f"{number}.jsonl", [claude(900 * at, 0, 9000 + at) for at in range(number + 1)])
+    save(tmp_path / "bad lines.jsonl", SESSION + "{\n" * 1200)
+    save(tmp_path / "pooled.jsonl", [samples.litellm(0, 0, 5000)])
+    save(tmp_path / "unknown.jsonl", "[1]")
+    save(tmp_path / "activity.csv", ACTIVITY)
+    alone, read_here = analyze(tmp_path), []
+    monkeypatch.setattr(workers, "WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(workers, "AHEAD_FILES", 2)
+    monkeypatch.setattr(workers.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(analysis, "opened", lambda path, advance: read_here.append(path.stem) or opened(path))
+    assert analyze(tmp_path) == alone
+    assert sorted(read_here) == ["activity", "pooled", "unknown"]
+    assert alone["skipped"]["lines"] == 1200 and alone["lost"]["expired"]

@@ -1,15 +1,11 @@
-import json
-import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from warmlane.cli.common import ConfigOption, JsonFlag, print_json
 from warmlane.core.errors import InputError
-
-_BETWEEN = re.compile(r"\s*").match
 
 
 def lint(
@@ -34,8 +30,9 @@ def lint(
     from warmlane.cli.tables import console, plain
     from warmlane.config import load
     from warmlane.lint import checks
+    from warmlane.lint.files import bodies_in
 
-    named = [each for path in files for each in _bodies(path)]
+    named = [each for path in files for each in bodies_in(_content(path), str(path))]
     for name, body in named:
         try:
             checks.read(body, model)
@@ -56,24 +53,8 @@ def lint(
     raise typer.Exit(1 if findings else 0)
 
 
-def _bodies(path: Path) -> list[tuple[str, str]]:
-    values: list[Any] = []
+def _content(path: Path) -> bytes:
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        text, position = data.decode(json.detect_encoding(data)), 0
-        while (position := _BETWEEN(text, position).end()) < len(text):  # type: ignore[union-attr]
-            value, position = json.JSONDecoder().raw_decode(text, position)
-            values += value if isinstance(value, list) else [value]
+        return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-    if not values:
-        raise InputError(f"{path} holds no request")
-    # Batch files keep each request under `body`.
-    bodies = [json.dumps(each.get("body", each) if isinstance(each, dict) else each) for each in values]
-    return [
-        (str(path) if len(bodies) == 1 else f"{path}#{number}", body) for number, body in enumerate(bodies, 1)
-    ]

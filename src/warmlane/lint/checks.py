@@ -11,9 +11,9 @@ from warmlane.core.miss import Change
 from warmlane.core.prompt import shared_depth
 from warmlane.explain.explainer import attribution_breaks, is_split
 from warmlane.lint.finding import Finding
-from warmlane.lint.one_body import faults_in
+from warmlane.lint.one_body import Fault, faults_in
 from warmlane.wire import diff
-from warmlane.wire.document import Document
+from warmlane.wire.document import TOO_DEEP, Document, TooComplexError
 from warmlane.wire.endpoints import wire_of
 from warmlane.wire.format import Request
 
@@ -37,11 +37,7 @@ def lint(
         contract = catalog.provider(provider or maker_of(prompt.model, prompt.format)).contract(
             prompt.model, prompt.format
         )
-        broken = [
-            (change, fix_for(change.cause, change.kind) or "")
-            for change in _breaks(earlier, request, contract)
-        ]
-        for change, fix in (*broken, *faults_in(request, contract)):
+        for change, fix in _faults(earlier, request, contract):
             finding = Finding(
                 request=index,
                 cause=change.cause,
@@ -56,11 +52,8 @@ def lint(
 
 
 def read(body: Body, model: str | None = None) -> Request:
-    data = (
-        body
-        if isinstance(body, bytes)
-        else (body if isinstance(body, str) else json.dumps(dict(body))).encode()
-    )
+    text = json.dumps(dict(body)) if isinstance(body, Mapping) else body
+    data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     document = Document(data)
     if (wire := wire_of(document)) is None:
         raise InputError("This is no request body: it has no `messages`, `input`, `contents` or `prompt`.")
@@ -68,6 +61,16 @@ def read(body: Body, model: str | None = None) -> Request:
     if not request.history.pieces:
         raise InputError(f"The request's `{request.history.name}` is empty.")
     return request
+
+
+def _faults(earlier: list[Request], request: Request, contract: Contract) -> list[Fault]:
+    try:
+        broken = [
+            (each, fix_for(each.cause, each.kind) or "") for each in _breaks(earlier, request, contract)
+        ]
+        return [*broken, *faults_in(request, contract)]
+    except RecursionError:
+        raise TooComplexError(TOO_DEEP) from None
 
 
 def _breaks(earlier: list[Request], request: Request, contract: Contract) -> Iterator[Change]:

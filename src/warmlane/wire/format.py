@@ -15,8 +15,8 @@ from warmlane.core.prompt import Mark, Prompt
 from warmlane.wire import objects
 from warmlane.wire.document import TOO_DEEP, Document, TooComplexError
 from warmlane.wire.history import History, HistoryReader
-from warmlane.wire.pieces import Piece, Pieces, as_list, canonical, ttl_of
-from warmlane.wire.values import MAX_TOKENS, at, label, number
+from warmlane.wire.pieces import Piece, Pieces, canonical, ttl_of
+from warmlane.wire.values import MAX_TOKENS, number
 
 MAX_COUNTS = 64  # names in one reply's usage
 SALT_FIELDS = ("cache_salt", "extra_key", "user_id", "prompt_cache_isolation_key")
@@ -173,20 +173,3 @@ def _assemble(name: Format, model: str, pieces: list[Piece]) -> Prompt:
     if any(refs):
         prompt.refs = tuple(chain.from_iterable(refs))[::-1]
     return prompt
-
-
-def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
-    """Who and what served, as replies in OpenAI's and Anthropic's formats name them."""
-    outcome.served_model = label(reply.get("model")) or outcome.served_model
-    if reply.keys().isdisjoint(
-        ("service_tier", "provider", "diagnostics", "prompt_cache_diagnostics", "openrouter_metadata")
-    ):
-        return
-    outcome.service_tier = label(reply.get("service_tier")) or outcome.service_tier
-    outcome.served_by = label(reply.get("provider")) or outcome.served_by
-    if isinstance(diagnostics := reply.get("diagnostics") or reply.get("prompt_cache_diagnostics"), dict):
-        reason = diagnostics.get("cache_miss_reason") or diagnostics.get("reason")
-        outcome.diagnosis = label(reason.get("type") if isinstance(reason, dict) else reason)
-    for each in as_list(at(reply, "openrouter_metadata", "endpoints", "available")):
-        if at(each, "selected"):
-            outcome.served_by = label(each.get("provider"))

@@ -10,10 +10,11 @@ from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN, Prompt
 from warmlane.wire import objects
 from warmlane.wire.chat import ROLES
 from warmlane.wire.document import Document
-from warmlane.wire.format import Tally, WireFormat, digest_of, note_names
+from warmlane.wire.format import Tally, WireFormat, digest_of
 from warmlane.wire.history import HistoryReader
 from warmlane.wire.openai import stated_usd
 from warmlane.wire.pieces import Cutter, Piece, Pieces, as_list, cut_tools
+from warmlane.wire.served import note_names
 from warmlane.wire.values import Tokens, at, label, typed
 
 # Changing one of these keeps the cached tools and system prompt, and loses the messages.

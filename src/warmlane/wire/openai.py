@@ -5,8 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from warmlane.core.prompt import BLOCK, MARKABLE
-from warmlane.wire.format import Tally, WireFormat, note_names
+from warmlane.wire.format import Tally, WireFormat
 from warmlane.wire.pieces import Cutter, as_list
+from warmlane.wire.served import note_names
 from warmlane.wire.values import MAX_CHARGE_USD, Tokens, at, number, typed
 
 TEXT_PARTS = ("text", "input_text", "output_text")

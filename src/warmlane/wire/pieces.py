@@ -98,7 +98,10 @@ class Cutter(Struct, gc=False):
         """Note a marker of the client's on the block that was cut last."""
         if self.marked and isinstance(block, dict):
             for name in MARKER_FIELDS:
-                if isinstance(marker := block.get(name), dict):
+                marker = block.get(name)
+                if isinstance(marker, dict) and (
+                    marker.get("type") == "ephemeral" or "mode" in marker or "ttl" in marker
+                ):
                     self.marks += (Mark(len(self.sizes), ttl_of(marker)),)
 
     def names(self, object_id: object) -> None:

@@ -69,7 +69,7 @@ def _pieces(ask: Ask, item: Json, where: str) -> list[Piece]:
         return openai.parts(ask, item["role"], item["content"], f"{where}.content")
     if kind == "function_call":
         return [text("assistant", {"name": item["name"], "arguments": item["arguments"]})]
-    if kind == "function_call_output":
+    if kind in ("function_call_output", "custom_tool_call_output"):
         return openai.parts(ask, "tool", item["output"], f"{where}.output")
     if kind != "reasoning":
         rest = {key: value for key, value in unmarked(item).items() if key != "id"}
