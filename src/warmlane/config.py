@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -173,7 +174,29 @@ def _convert(table: object, kind: type[T], where: str) -> T:
         place = (where + path.rstrip("`")).lstrip(".")
         problem = problem.replace("Object contains unknown field", "unknown key")
         problem = problem.replace("Object missing required field", "missing key").replace("object", "table")
+        problem += _advice(problem, place)
         raise InputError(f"{place}: {problem}" if place else problem) from None
+
+
+def _advice(problem: str, place: str) -> str:
+    tables = (
+        Config,
+        ServerConfig,
+        UpstreamConfig,
+        ModelConfig,
+        TenantConfig,
+        CachingConfig,
+        AlertsConfig,
+        Policy,
+    )
+    keys = {field.name: field.type for table in tables for field in msgspec.structs.fields(table)}
+    if unknown := re.match(r"unknown key `(.*)`", problem):
+        near = get_close_matches(unknown[1], keys.keys() - {unknown[1]}, 1, 0.7)
+        return f"; did you mean `{near[0]}`?" if near and unknown[1] not in keys else ""
+    if problem.startswith("Invalid enum value"):
+        values = re.findall(r"'(\w+)'", str(keys.get(re.sub(r".*\.|\[.*", "", place))))
+        return f"; use one of {', '.join(values)}" if values else ""
+    return ""
 
 
 def key_in(variable: str, option: str) -> str:

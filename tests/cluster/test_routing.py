@@ -1,6 +1,7 @@
 """What one gateway has seen, all of them act on."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ from tests.support.gateway import answer, chat, pool, stream, until, words
 from warmlane.cluster import members
 from warmlane.cluster.link import Link
 from warmlane.sim import presets
+from warmlane.state.alerts import Alert
 
 CLAUDE, MESSAGES = "claude-sonnet-4-6", "/v1/messages"
 SYSTEM = words(1500, "system")
@@ -155,3 +157,11 @@ async def test_no_text_or_key_reaches_the_shared_state(cluster, serve):
     said = b"".join(batch for _, batch in await log.read((0, 0))) + (await log.get("snapshot") or b"")
     assert b"Began" in said
     assert b"launch" not in said and b"sk-private" not in said and b"simulated" not in said
+
+
+async def test_an_alert_that_all_see_is_posted_once(cluster, scripted):
+    webhook = await scripted()
+    clients = await cluster(f'[alerts]\nwebhook_url = "{webhook.url}"')
+    alert = Alert("host_not_delivering", "m at a", "No discount.")
+    await asyncio.gather(*(each.services.alerts.update([alert], time.time()) for each in clients))
+    assert len(webhook.seen) == 1

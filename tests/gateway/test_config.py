@@ -11,7 +11,9 @@ UPSTREAM = '[upstreams.a]\nprovider = "vllm"\nurl = "http://127.0.0.1:1"\n'
     ("text", "cause"),
     [
         ("[server", "not valid TOML"),
-        ("[server]\nprot = 1", "server: unknown key `prot`"),
+        ("[server]\nprot = 1", "server: unknown key `prot`; did you mean `port`?"),
+        ('[routing]\nprefer = "price"', "use one of cost, latency"),
+        ('[caching]\nrepairs = ["all"]', "use one of split_volatile, tool_order"),
         ("[routing]\ndeadline_s = -1", "routing.deadline_s"),
         (UPSTREAM.replace("vllm", "vlm"), "upstreams.a"),
         (UPSTREAM.replace("http://", ""), "must look like http://HOST:PORT"),

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import aiohttp
 import psutil
@@ -15,6 +16,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import processes
 from tests.support.gateway import CHAT, answer, chat, pool, stream, until, words
+from warmlane import config
+from warmlane.core.errors import InputError
+from warmlane.gateway.guard import Guard
+from warmlane.gateway.refusal import Refusal
 
 FIRST, LAST = b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n', b"data: [DONE]\n\n"
 NO_POLLS = "[routing]\npoll_s = 0\n"
@@ -30,9 +35,9 @@ async def http():
 @pytest.fixture
 def launch(tmp_path, stack):
     async def start(toml, *flags):
-        port, config = processes.free_port(), tmp_path / "config.toml"
-        config.write_text(NO_POLLS + toml)
-        command = [*processes.WARMLANE, "serve", "--config", config, "--ledger", tmp_path / "ledger.db"]
+        port, path = processes.free_port(), tmp_path / "config.toml"
+        path.write_text(NO_POLLS + toml)
+        command = [*processes.WARMLANE, "serve", "--config", path, "--ledger", tmp_path / "ledger.db"]
         with open(tmp_path / "log", "wb") as log:
             process = subprocess.Popen([*command, "--port", str(port), *flags], stdout=log, stderr=log)
         stack.callback(processes.stop, process)
@@ -161,3 +166,20 @@ async def test_each_attempt_is_a_span_of_the_clients_trace(gateway, scripted, mo
     )
     assert "error.type" in {each.key for each in failed.attributes} - values.keys()
     assert b"private" not in export.body
+
+
+@pytest.mark.parametrize("path", ["/metrics", "/dashboard"])
+async def test_with_no_admin_key_the_pages_are_for_this_machine_alone(gateway, path):
+    client = await gateway()
+    assert (await client.send("GET", path)).status == 200
+    assert (await client.send("GET", path, headers={"X-Forwarded-For": "192.0.2.1"})).status == 403
+    guard = Guard(config.parse('[server]\nhost = "0.0.0.0"'))
+    guard.check_admin(SimpleNamespace(remote="127.0.0.1", headers={}))
+    with pytest.raises(Refusal, match="admin_key_env"):
+        guard.check_admin(SimpleNamespace(remote="192.0.2.1", headers={}))
+
+
+def test_the_admin_key_must_not_be_a_tenants(monkeypatch):
+    monkeypatch.setenv("KEY", "k" * 20)
+    with pytest.raises(InputError, match="same key"):
+        Guard(config.parse('[server]\nadmin_key_env = "KEY"\n[tenants.a]\nkey_env = "KEY"'))

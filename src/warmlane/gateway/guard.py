@@ -17,6 +17,7 @@ from warmlane.gateway.refusal import Refusal
 from warmlane.net.urls import as_address, is_loopback
 
 COUNTING_PATHS = ("*/messages/count_tokens", "*/responses/input_tokens", "*:countTokens", "/tokenize")
+PROXIED = ("Forwarded", "X-Forwarded-For", "X-Real-IP")  # a proxy on this machine passes on anyone
 LISTING_PATHS = ("*/models", "*/models/*", "/api/hello")
 
 
@@ -49,6 +50,8 @@ class Guard:
             )
         admin_env = server.admin_key_env
         self._admin = _digest(key_in(admin_env, "server.admin_key_env")) if admin_env else None
+        if self._admin in self._tenants:
+            raise InputError(f"the admin and the tenant {self._tenants[self._admin].name} have the same key")
         self._is_own_host = lru_cache(maxsize=64)(self._check_host)
 
     def check_source(self, request: web.BaseRequest) -> None:
@@ -86,7 +89,8 @@ class Guard:
 
     def check_admin(self, request: web.BaseRequest) -> None:
         if self._admin is None:
-            if self._tenants and not self._local:
+            near = self._local or (not self._tenants and is_loopback(request.remote or ""))
+            if not near or any(name in request.headers for name in PROXIED):
                 raise Refusal(
                     403, "admin_only", "Set server.admin_key_env to open this page beyond loopback."
                 )

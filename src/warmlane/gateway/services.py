@@ -75,7 +75,7 @@ class Services:
         )
         self.repairs, mirror = Repairs(link.tell), Mirror(link, dispatcher, clock)
         self.explanations = Explanations(self.record, link, mirror)
-        self.alerts, self._watch = Alerts(session), Watch()
+        self.alerts, self._watch = Alerts(session, link), Watch()
         self.metrics = Metrics(dispatcher, self.waiting.fleet, ledger, self.alerts, link, mirror)
         self.spending = spending = Spending(ledger, link, dispatcher, session, self.record, clock)
         self.pings, self.own_rentals = spending.pings, spending.own_rentals
