@@ -81,9 +81,10 @@ def settled(ledger):
 
 @postgres_only
 @pytest.mark.parametrize("outage", [killed, frozen])
-def test_rows_and_pins_wait_on_disk_and_arrive_once(ledger, location, postgres, outage, caplog):
-    record(ledger, attempt())
-    secret = ledger.secret()
+def test_rows_and_pins_wait_on_disk_and_arrive_once(open_ledger, location, postgres, outage, caplog):
+    record(earlier := open_ledger(), attempt())
+    earlier.close()
+    ledger, secret = open_ledger(), earlier.secret()
     with outage(postgres):
         eventually(lambda: not ledger.healthy)  # with no traffic
         append(ledger, 2500)

@@ -1,5 +1,7 @@
 """`warmlane report`: hit rate, spend and net savings from the ledger."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -24,6 +26,7 @@ def report(
     from warmlane.cli import report_text
     from warmlane.ledger import Selection, read_report
 
+    atexit.register(gc.freeze)  # or Python spends a sixth of the run collecting SQLAlchemy as it exits
     start, end = filters.period(since, until)
     selection = Selection(since=start, until=end, tenant=tenant, model=model, upstream=upstream)
     result = read_report(ledger_of(ledger, config), selection)

@@ -48,7 +48,7 @@ def notice(title: str, message: str) -> str:
 def standalone_page(ledger_location: str, title: str, notes: Sequence[str] = ()) -> str:
     """A whole ledger as one file, which links to nothing and fetches nothing."""
     with database.reading(ledger_location, must_exist=True) as connection:
-        report = report_in(connection, title, Selection())
+        report = report_in(connection, "", Selection(), days=False)
         charts = None
         if extent := connection and timeline.read_extent(connection):
             steps = timeline.whole(extent.first_at, extent.last_at, pruned_before(connection))
@@ -66,7 +66,7 @@ def _overview(connection: Connection, view: View, live: Live) -> str:
         view=view,
         live=live,
         names=timeline.read_names(connection, steps),
-        report=report_in(connection, "", selection),
+        report=report_in(connection, "", selection, days=False),
         charts=Charts(steps, timeline.read_series(connection, selection, steps)),
         rentals=[lease for lease in leases_in(connection, live.now) if lease.is_running(live.now)],
         rows=read_recent(connection, view, steps, OVERVIEW_REQUESTS),

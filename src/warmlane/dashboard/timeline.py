@@ -7,10 +7,11 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from warmlane.ledger import Selection, Totals
-from warmlane.ledger.report import sums_of, totals_of
+from warmlane.ledger.report import by_step, totals_of
 from warmlane.ledger.retention import pruned_before
 from warmlane.ledger.rollups import DAY, DIMENSIONS, HOUR, MINUTE, SPANS, TOTALS
 from warmlane.ledger.schema import attempts, rollups
+from warmlane.ledger.selection import summed
 
 STEPS = (MINUTE, 5 * MINUTE, HOUR, 6 * HOUR, DAY)
 MAX_STEPS, MIN_STEPS = 60, 6
@@ -57,20 +58,18 @@ def _ends(connection: Connection, column: ColumnElement[Any], *where: ColumnElem
 
 def read_series(connection: Connection, selection: Selection, steps: range) -> list[Totals | None]:
     """None for a step with no traffic."""
-    spans = tuple(span for span in SPANS if steps.step % span == 0)
-    if (chosen := selection.sums(TOTALS, spans)) is None:
-        return [None] * len(steps)
-    number = (chosen.c.start // steps.step).label("number")
-    rows = connection.execute(select(number, *sums_of(chosen)).group_by(number)).mappings()
-    found = {sums["number"]: totals_of(sums) for sums in rows}
-    return [found.get(start // steps.step) for start in steps]
+    sources = selection.sources(TOTALS, tuple(span for span in SPANS if steps.step % span == 0))
+    rows = connection.execute(by_step(sources, steps.step)).mappings() if sources else ()
+    found = {sums["step"]: totals_of(sums) for sums in rows}
+    return [found.get(start) for start in steps]
 
 
 def read_names(connection: Connection, steps: range) -> dict[str, list[str]]:
     """The tenants, models and upstreams of the period, the busiest first."""
-    if (chosen := Selection(since=steps.start, until=steps.stop).sums(TOTALS)) is None:
+    if not (sources := Selection(since=steps.start, until=steps.stop).sources(TOTALS)):
         return {}
+    chosen = summed(sources, DIMENSIONS, ["attempts"])
     key = chosen.c[DIMENSIONS]
-    query = select(*key).group_by(*key).order_by(func.sum(chosen.c.attempts).desc())
+    query = select(*key).group_by(*key).order_by(func.sum(chosen.c.attempts).desc(), *key)
     rows = connection.execute(query).mappings().all()
     return {each: list(dict.fromkeys(row[each] for row in rows if row[each])) for each in DIMENSIONS}

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
-from sqlalchemy import BigInteger, Connection, cast, func, select
+from sqlalchemy import Connection
 
 from warmlane.core.fixes import fix_for
 from warmlane.core.money import NANO_PER_USD
 from warmlane.ledger.rollups import LOSSES
-from warmlane.ledger.selection import Selection, usd
+from warmlane.ledger.selection import Selection, summed, usd
 
 Sums = tuple[int, int | None, int | None]  # requests, tokens, billionths of a dollar
 
@@ -34,12 +34,9 @@ class Loss(Struct, kw_only=True):
 
 def read_losses(connection: Connection, selection: Selection) -> tuple[list[Loss], dict[str, float]]:
     """The losses, and what each opt-in feature would have saved of them."""
-    if (chosen := selection.sums(LOSSES)) is None:
+    if not (sources := selection.sources(LOSSES)):
         return [], {}
-    key = chosen.c["cause", "change", "location", "remedy"]
-    query = select(*key, *(cast(func.sum(chosen.c[name]), BigInteger) for name in LOSSES.measures)).group_by(
-        *key
-    )
+    query = summed(sources, ("cause", "change", "location", "remedy"), LOSSES.measures).select()
     found: dict[str, dict[tuple[str, str], list[Sums]]] = defaultdict(lambda: defaultdict(list))
     remedies: dict[str, int] = defaultdict(int)
     for cause, change, location, remedy, requests, tokens, nano_usd, saving in connection.execute(query):

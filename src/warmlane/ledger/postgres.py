@@ -53,7 +53,7 @@ class Postgres:
 
     def engine(self, *, read_only: bool) -> Engine:
         def connect() -> _Connection:
-            settings = DEFAULTS | self._settings | {"client_encoding": "UTF8"}
+            settings: dict[str, Any] = DEFAULTS | self._settings | {"client_encoding": "UTF8"}
             # A prepared statement's general plan would scan a table where its values need one index page.
             return _Connection.connect(**settings, prepare_threshold=None)
 

@@ -2,20 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import (
-    CTE,
-    BigInteger,
     ColumnElement,
     CompoundSelect,
     Connection,
+    FromClause,
     Select,
     Text,
     cast,
-    func,
     literal,
     select,
     union_all,
@@ -24,7 +21,7 @@ from sqlalchemy import (
 from warmlane.core.figures import when
 from warmlane.ledger import database, retention, rollups
 from warmlane.ledger.losses import Loss, read_losses
-from warmlane.ledger.selection import Selection, usd
+from warmlane.ledger.selection import Selection, summed, total, usd
 
 TO_THE_SECOND = "%Y-%m-%d %H:%M:%S UTC"
 
@@ -79,13 +76,13 @@ def read_report(location: str | None, selection: Selection) -> Report:
         return report_in(connection, database.locate(location).label, selection)
 
 
-def report_in(connection: Connection | None, label: str, asked: Selection) -> Report:
-    groups: dict[str, dict[Any, Totals]] = defaultdict(dict)
+def report_in(connection: Connection | None, label: str, asked: Selection, *, days: bool = True) -> Report:
+    groups: dict[str, dict[str, Totals]] = defaultdict(dict)
     misses, remedies = list[Loss](), dict[str, float]()
     selection = asked.widened(retention.pruned_before(connection)) if connection else asked
-    if connection is not None and (query := _query(selection)) is not None:
+    if connection and (sources := selection.sources(rollups.TOTALS)):
         misses, remedies = read_losses(connection, selection)
-        for sums in connection.execute(query).mappings():
+        for sums in connection.execute(_breakdowns(sources, days=days)).mappings():
             if sums["attempts"]:
                 groups[sums["dimension"]][sums["name"]] = totals_of(sums)
     tenants = _dearest_first(groups["tenant"])
@@ -97,7 +94,7 @@ def report_in(connection: Connection | None, label: str, asked: Selection) -> Re
         opt_in_savings_usd=remedies,
         by_model=_dearest_first(groups["model"]),
         by_upstream=_dearest_first(groups["upstream"]),
-        by_day=dict(sorted((_date(int(day)), totals) for day, totals in groups["day"].items())),
+        by_day=dict(sorted((when(int(day), "%Y-%m-%d"), totals) for day, totals in groups["day"].items())),
         by_tenant={name or None: totals for name, totals in tenants.items()} if any(tenants) else {},
     )
 
@@ -114,27 +111,30 @@ def _rounding(asked: Selection, read: Selection) -> str | None:
     return f"Only hourly sums are kept that far back, so the period was widened: {', and '.join(moves)}."
 
 
-def _query(selection: Selection) -> CompoundSelect[Any] | None:
-    if (chosen := selection.sums(rollups.TOTALS)) is None:
-        return None
-    # Each pass over many rows costs a sort, so four breakdowns come from two passes.
-    day = (chosen.c.start // rollups.DAY).label("day")
-    days = select(day, *sums_of(chosen)).group_by(day).cte("days")
-    names = chosen.c[rollups.DIMENSIONS]
-    named = select(*names, *sums_of(chosen)).group_by(*names).cte("named")
-    return union_all(
-        _breakdown("total", literal(""), named),
-        _breakdown("day", cast(days.c.day, Text), days).group_by(days.c.day),
-        *(_breakdown(each, named.c[each], named).group_by(named.c[each]) for each in rollups.DIMENSIONS),
-    )
+def _breakdowns(sources: list[FromClause], *, days: bool) -> CompoundSelect[Any]:
+    """Each pass over many rows costs a sort, so the total and all names come from one."""
+    named = summed(sources, rollups.DIMENSIONS, rollups.MEASURES).select().cte("named")
+    parts = [_breakdown("total", literal(""), named)]
+    parts += (_breakdown(each, named.c[each], named).group_by(named.c[each]) for each in rollups.DIMENSIONS)
+    if days:
+        steps = by_step(sources, rollups.DAY).subquery()
+        parts.append(_breakdown("day", cast(steps.c.step, Text), steps).group_by(steps.c.step))
+    return union_all(*parts)
 
 
-def _breakdown(dimension: str, name: ColumnElement[str], source: CTE) -> Select[*tuple[Any, ...]]:
-    return select(literal(dimension).label("dimension"), name.label("name"), *sums_of(source))
+def _breakdown(dimension: str, name: ColumnElement[str], source: FromClause) -> Select[*tuple[Any, ...]]:
+    return select(literal(dimension).label("dimension"), name.label("name"), *_sums(source))
 
 
-def sums_of(source: CTE) -> list[ColumnElement[int]]:
-    return [cast(func.sum(source.c[name]), BigInteger).label(name) for name in rollups.MEASURES]
+def by_step(sources: list[FromClause], step_s: int) -> Select[*tuple[Any, ...]]:
+    """Sums for each step that had traffic. `step` is its start."""
+    starts = summed(sources, ["start"], rollups.MEASURES)
+    step = (starts.c.start // step_s * step_s).label("step")
+    return select(step, *_sums(starts)).group_by(step)
+
+
+def _sums(source: FromClause) -> list[ColumnElement[int]]:
+    return [total(source.c[name]) for name in rollups.MEASURES]
 
 
 def totals_of(sums: Mapping[Any, Any]) -> Totals:
@@ -154,10 +154,6 @@ def totals_of(sums: Mapping[Any, Any]) -> Totals:
         warm_ttft_s=sums["warm_ttft_ms"] / sums["warm_streams"] / 1000 if sums["warm_streams"] else None,
         cold_ttft_s=sums["cold_ttft_ms"] / sums["cold_streams"] / 1000 if sums["cold_streams"] else None,
     )
-
-
-def _date(day: int) -> str:
-    return datetime.fromtimestamp(day * rollups.DAY, UTC).date().isoformat()
 
 
 def _dearest_first(groups: dict[str, Totals]) -> dict[str, Totals]:

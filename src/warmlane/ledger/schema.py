@@ -33,7 +33,6 @@ Name = String(256)  # clients and hosts choose some names, so longer ones are cl
 Key = BigInteger().with_variant(Integer, "sqlite")  # only this spelling makes it SQLite's row id
 
 metadata = MetaData()
-_missed = text("cause IS NOT NULL")
 
 # `id`, then one column for each field of Attempt.
 attempts = Table(
@@ -84,7 +83,8 @@ attempts = Table(
     Column("story", Text),
     UniqueConstraint("request_id", "number", name="attempts_request"),
     Index("attempts_started_at", "started_at"),
-    Index("attempts_cause", "cause", "started_at", sqlite_where=_missed, postgresql_where=_missed),
+    # It is partial in PostgreSQL too, but to say so here would import that dialect for every command.
+    Index("attempts_cause", "cause", "started_at", sqlite_where=text("cause IS NOT NULL")),
 )
 
 # The key, then one column for each of rollups.MEASURES. A sum is null until a value is known.

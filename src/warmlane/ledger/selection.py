@@ -1,9 +1,10 @@
+from collections.abc import Iterable, Sequence
 from math import ceil, floor
 from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import CTE, ColumnElement, union_all
+from sqlalchemy import BigInteger, ColumnElement, FromClause, Label, Subquery, cast, func, select, union_all
 
 from warmlane.core.money import NANO_PER_USD
 from warmlane.ledger.rollups import DIMENSIONS, HOUR, SPANS, Rollup
@@ -20,11 +21,10 @@ class Selection(Struct, frozen=True, kw_only=True):
     model: str | None = None
     upstream: str | None = None
 
-    def sums(self, rollup: Rollup, spans: tuple[int, ...] = SPANS) -> CTE | None:
+    def sources(self, rollup: Rollup, spans: tuple[int, ...] = SPANS) -> list[FromClause]:
         """Rows of sums, none longer than the first span, that count each selected attempt once."""
-        parts = list(rollup.between(*self._period(), spans))
-        parts = [part.where(*self._named(part.selected_columns)) for part in parts]
-        return union_all(*parts).cte() if parts else None
+        parts = rollup.between(*self._period(), spans)
+        return [part.select().where(*self._named(part.c)).subquery() for part in parts]
 
     def widened(self, pruned_before: int) -> Self:
         """An end that lies among deleted rows moves outwards to a whole hour."""
@@ -49,6 +49,21 @@ class Selection(Struct, frozen=True, kw_only=True):
             for key, name in names.items()
             if name is not None
         ]
+
+
+def summed(sources: Sequence[FromClause], by: Sequence[str], measures: Iterable[str]) -> Subquery:
+    """Each source is grouped alone, so that its own order can save a sort. So a key may recur."""
+    return union_all(
+        *(
+            select(*(key := each.c[tuple(by)]), *(total(each.c[name]) for name in measures)).group_by(*key)
+            for each in sources
+        )
+    ).subquery()
+
+
+def total(column: ColumnElement[Any]) -> Label[int]:
+    """PostgreSQL's sum of integers is a decimal."""
+    return cast(func.sum(column), BigInteger).label(column.name)
 
 
 def usd(nano_usd: int | None) -> float | None:
