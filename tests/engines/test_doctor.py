@@ -136,13 +136,21 @@ async def test_sglang_settings(scripted, mixed, status):
     assert "--enable-metrics" in checks["load"].fix
 
 
+async def test_tenants_with_one_key_would_stop_the_gateway(serve, monkeypatch):
+    monkeypatch.setenv("SHARED_KEY", "k")
+    toml = 'tenants = { a.key_env = "SHARED_KEY", b.key_env = "SHARED_KEY" }\n'
+    diagnosis = await diagnose(config.parse(toml + table("a", "vllm", *await serve(presets.vllm()))))
+    assert not diagnosis.ok and "have the same key" in diagnosis.setup[0].detail
+
+
 async def test_mistakes_in_the_configuration(serve):
     a, b, c = await serve(presets.vllm(), presets.reseller(api_key="k"), presets.vllm())
     toml = table("a", "vllm", a, KEY) + table("b", "openai-compatible", b) + table("c", "vllm", c)
     toml += '[server]\nhost = "0.0.0.0"\nadmin_key_env = "UNSET_KEY"\n'
     toml += '[models.m]\ntargets = [{ upstream = "a", model = "own" }, "b"]'
     diagnosis = await diagnose(config.parse(toml), model="m")
-    assert [check.name for check in diagnosis.setup] == ["gateway_keys", "exposure", "forwarding", "routes"]
+    assert [check.name for check in diagnosis.setup] == ["start_up", "start_up", "forwarding", "routes"]
+    assert "UNSET_KEY" in diagnosis.setup[0].detail and "anyone who can reach" in diagnosis.setup[1].detail
     assert [each.model for each in diagnosis.upstreams] == ["own", "m", "sim"]
     first, second = ({check.name: check.status for check in each.checks} for each in diagnosis.upstreams[:2])
     assert (first["models"], second["credentials"]) == ("warn", "fail")

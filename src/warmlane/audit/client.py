@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import ClientResponse, ClientSession
+from msgspec import json
 
 from warmlane.audit.samples import Sample
 from warmlane.audit.subject import Subject
@@ -45,12 +46,13 @@ class Client:
     timer: Callable[[], float]
 
     async def send(
-        self, style: probes.Style, conversation: Conversation, key: str | None
+        self, style: probes.Style, conversation: Conversation, key: str | None, **fields: str
     ) -> Sample | Failure:
-        url, body = (
-            self.subject.url(probes.path(style)),
-            probes.body(style, conversation.prefix, conversation.turns),
-        )
+        """`fields` are added to the body."""
+        url = self.subject.url(probes.path(style))
+        body = probes.body(style, conversation.prefix, conversation.turns)
+        if fields:
+            body = json.encode(json.decode(body) | fields)
         headers = HEADERS | probes.headers(style) | self.subject.credentials(key)
         proxy = proxy_for(url)
         outcome = Outcome(started_at=self.timer())
@@ -78,10 +80,8 @@ class Client:
     async def hosts(self) -> list[RouterHost]:
         """Those behind a router, or none if it will not say."""
         subject = self.subject
-        url, headers = (
-            subject.url(hosts_path(subject.style.model)),
-            HEADERS | subject.credentials(subject.key),
-        )
+        url = subject.url(hosts_path(subject.style.model))
+        headers = HEADERS | subject.credentials(subject.key)
         with suppress(*NETWORK_ERRORS):
             async with (
                 asyncio.timeout(20),

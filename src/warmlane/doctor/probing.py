@@ -13,7 +13,6 @@ from warmlane.audit.client import Client, Failure
 from warmlane.audit.subject import Subject
 from warmlane.audit.text import Conversation
 from warmlane.doctor.evidence import Evidence, Pair, Probe
-from warmlane.doctor.salting import salted
 
 ENGINE_TOKENS = (600, 1200, 1800)  # all within the smallest usual context, 2,048
 LARGE_BLOCK_TOKENS = 4700  # hybrid models cache in blocks of a thousand tokens and more
@@ -62,9 +61,9 @@ class Prober:
     async def _send(self, conversation: Conversation, salt: str) -> Probe:
         subject, before = self.subject, await self.counter()
         self.evidence.requests += 1
-        async with salted(self.session, self.salt_field, salt) as session:
-            client = Client(session, subject, time.perf_counter)
-            reply = await client.send(subject.style, conversation, subject.key)
+        client = Client(self.session, subject, time.perf_counter)
+        salted = {self.salt_field: salt} if self.salt_field else {}
+        reply = await client.send(subject.style, conversation, subject.key, **salted)
         if isinstance(reply, Failure):
             self._adapt(reply)
             return await self._send(conversation, salt)

@@ -7,7 +7,7 @@ from warmlane.config import Config, key_in
 from warmlane.core.errors import InputError
 from warmlane.doctor.checks import Check
 from warmlane.doctor.patient import Patient
-from warmlane.net.urls import is_loopback
+from warmlane.gateway.guard import Guard
 
 
 def key_problem(variable: str | None, option: str) -> str | None:
@@ -20,20 +20,27 @@ def key_problem(variable: str | None, option: str) -> str | None:
 
 
 def mistakes(config: Config, patients: Sequence[Patient]) -> Iterator[Check]:
-    options = {f"tenants.{name}.key_env": tenant.key_env for name, tenant in config.tenants.items()}
-    for option, variable in (options | {"server.admin_key_env": config.server.admin_key_env}).items():
-        if problem := key_problem(variable, option):
-            yield Check("gateway_keys", "fail", f"The gateway will not start: {problem}.", "Export the key.")
-    holds_keys = any(patient.upstream.key or patient.key_problem for patient in patients)
-    if holds_keys and not config.tenants and not is_loopback(config.server.host):
-        detail = f"The gateway will not start: anyone who reaches {config.server.host} could spend its keys."
-        yield Check("exposure", "fail", detail, "Add [tenants.NAME] with a key_env, or listen on 127.0.0.1.")
+    for problem, fix in _obstacles(config).items():
+        yield Check("start_up", "fail", f"The gateway will not start: {problem}.", fix)
     for patient in {patient.table: patient for patient in patients}.values():
         if not patient.routed:
             fix = f'Add "{patient.upstream.group}" to the targets of a model, or remove it.'
             yield Check("routes", "warn", f"No model has {patient.table} as a target.", fix)
         elif not (patient.upstream.key or patient.key_problem or patient.gets_client_keys):
             yield _unforwarded(patient)
+
+
+def _obstacles(config: Config) -> dict[str, str]:
+    """Every key that is unset, and the first thing that the gateway itself would refuse. Each has its fix."""
+    tenants = {f"tenants.{name}.key_env": tenant.key_env for name, tenant in config.tenants.items()}
+    options = tenants | {"server.admin_key_env": config.server.admin_key_env}
+    problems = (key_problem(variable, option) for option, variable in options.items())
+    fixes = dict.fromkeys(filter(None, problems), "Export the key.")
+    try:
+        Guard(config)
+    except InputError as error:
+        fixes.setdefault(str(error), "Correct [server] or [tenants].")
+    return fixes
 
 
 def _unforwarded(patient: Patient) -> Check:

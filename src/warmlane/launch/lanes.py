@@ -59,7 +59,9 @@ class Lanes:
                 "the client would use none of the configuration's [upstreams]; "
                 "give it an API key and the URL of one of them as its base URL"
             )
-        server = replace(self._config.server, host="127.0.0.1", port=0)
+        server = replace(
+            self._config.server, host="127.0.0.1", port=0, unready_s=0
+        )  # no balancer to wait for
         return replace(self._config, server=server, providers=self._providers)
 
     def _is_pooled(self, origin: str, source: str) -> bool:
