@@ -29,6 +29,12 @@ bench: dev peers
 	$(BIN)/python -m benchmarks.affinity --peers $(PEERS)
 	$(BIN)/python -m benchmarks.overhead --peers $(PEERS) $(ARGS)
 
+# Fresh secrets for compose.yaml.
+.env:
+	umask 077; for name in POSTGRES_PASSWORD VALKEY_PASSWORD GRAFANA_PASSWORD WARMLANE_ADMIN_KEY APP_KEY; do \
+	  $(PYTHON) -c "import secrets; print('$$name=' + secrets.token_hex(24))"; \
+	done > $@
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
