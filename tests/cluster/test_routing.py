@@ -9,6 +9,7 @@ import pytest
 from tests.support.gateway import answer, chat, pool, stream, until, words
 from warmlane.cluster import members
 from warmlane.cluster.link import Link
+from warmlane.core.engine_status import EngineStatus
 from warmlane.sim import presets
 from warmlane.state.alerts import Alert
 
@@ -165,3 +166,15 @@ async def test_an_alert_that_all_see_is_posted_once(cluster, scripted):
     alert = Alert("host_not_delivering", "m at a", "No discount.")
     await asyncio.gather(*(each.services.alerts.update([alert], time.time()) for each in clients))
     assert len(webhook.seen) == 1
+
+
+async def test_two_gateways_do_not_seat_two_conversations_in_one_slot(cluster, scripted):
+    host = await scripted()
+    clients = await cluster(pool("llamacpp", [host]), count=2)
+    for client in clients:
+        [upstream] = client.services.routes.upstreams
+        client.services.dispatcher.replicas.polled(upstream.name, EngineStatus(slots=4), time.time())
+    for number, (session, client) in enumerate(zip("abba", clients * 2, strict=True)):
+        await client.post(turn(session, number // 2))
+        await clients.in_step()
+    assert [seen.json["id_slot"] for seen in host.seen] == [0, 1, 1, 0]

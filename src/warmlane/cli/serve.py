@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("warmlane")
 
+OPEN_FILES = 65_536
+
 
 def serve(
     config: ConfigOption = None,
@@ -46,6 +48,7 @@ def serve(
 ) -> None:
     """Run the gateway."""
     import resource
+    from contextlib import suppress
     from functools import partial
 
     import uvloop
@@ -67,10 +70,12 @@ def serve(
     announce = log.info if server.log_format == "json" else partial(print, flush=True)
     # A stream takes two sockets, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else max(soft, 10_240), hard))
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     if server.workers == 1:
         return uvloop.run(_until_stopped(read, announce))
 
+    import warmlane.gateway.server  # noqa: F401 (before the fork, so that the workers share it)
     from warmlane.gateway.workers import Supervisor
 
     def work(worker: "Worker") -> None:

@@ -50,7 +50,7 @@ class Link:
         self.secret: bytes | None = None  # set ours before `start`; it becomes the one that all use
         self.on_beat: list[Callable[[], None]] = []
         self.on_news: Callable[[], None] = lambda: None
-        self._handlers: dict[str, tuple[Decoder[Any], Callable[[Any, str], None]]] = {}
+        self._handlers: dict[str, tuple[Decoder[Any], Callable[[Any, str], object]]] = {}
         self._outbox: list[tuple[str, Raw]] = []
         self._number = 1  # of the batch in the outbox
         self._motions: dict[int, list[tuple[Callable[[], bool], asyncio.Future[bool]]]] = {}
@@ -71,7 +71,7 @@ class Link:
         members = self.members
         return holder != members.me and holder not in members.peers and self.settled and members.leads
 
-    def on(self, kind: type[News], handle: Callable[[News, str], None]) -> None:
+    def on(self, kind: type[News], handle: Callable[[News, str], object]) -> None:
         """`handle` gets other gateways' news of that kind, and the sender."""
         self._handlers[kind.__name__] = Decoder(kind), handle
 

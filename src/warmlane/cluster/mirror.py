@@ -50,6 +50,12 @@ class Began(Struct, array_like=True):
     streamed: bool
 
 
+class Seated(Struct, array_like=True):
+    target: str
+    seat: int
+    slot: int
+
+
 class Accepted(Struct, array_like=True):
     flight: int
     at: float
@@ -104,6 +110,9 @@ class Reporter:
         # A conversation's second turn can find its home only through this.
         self._tell(news, urgent=candidate.target.self_hosted and not plan.match.continues)
 
+    def seated(self, flight: Flight, seat: int) -> None:
+        self._tell(Seated(flight.candidate.target.name, seat, flight.slot))
+
     def accepted(self, flight: Flight, served_by: Target | None) -> None:
         sent, at = flight.prompt, flight.outcome.started_at
         host = _place(served_by, None) if served_by else None
@@ -132,6 +141,7 @@ class Mirror:
         self._flights: defaultdict[str, dict[int, Flight]] = defaultdict(dict)
         self.landed: Recent[tuple[str, int], Flight] = Recent(200)  # until their senders have explained them
         link.on(Began, self._began)
+        link.on(Seated, self._seated)
         link.on(Accepted, self._accepted)
         link.on(Prefilled, self._prefilled)
         link.on(Ended, self._ended)
@@ -145,13 +155,18 @@ class Mirror:
 
     def _began(self, news: Began, sender: str) -> None:
         now, dispatcher = min(news.at, self._clock()), self._dispatcher
-        plan = dispatcher.follow(news.scope, news.prompt, _pool(news.place), news.caller, now, bets=news.bets)
-        plan.hint = news.hint
+        plan = dispatcher.follow(
+            news.scope, news.prompt, _pool(news.place), news.caller, now, bets=news.bets, hint=news.hint
+        )
         flight = self._flights[sender][news.flight] = dispatcher.send(
             plan, plan.candidates[0], news.caller, now
         )
         flight.foreign, flight.slot, flight.streamed = True, news.slot, news.streamed
         dispatcher.dispatched(flight, now)
+
+    def _seated(self, news: Seated, _: str) -> None:
+        if news.seat < len(seats := self._dispatcher.replicas[news.target].seats):
+            seats[news.seat] = news.slot
 
     def _accepted(self, news: Accepted, sender: str) -> None:
         if flight := self._flights[sender].get(news.flight):

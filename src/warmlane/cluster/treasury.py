@@ -98,9 +98,10 @@ class Treasury:
         return account
 
     def _spent_usd(self, purpose: Purpose, now: float) -> float:
-        day = now // DAY_S
+        today = int(now // DAY_S)
+        days = (today, today + 1)  # another's clock may be past midnight
         return sum(
-            [each.usd for each in self._accounts.values() if each.purpose == purpose and each.day >= day]
+            [each.usd for each in self._accounts.values() if each.purpose == purpose and each.day in days]
         )
 
     def _is_taken(self, claim: Claim | None, now: float) -> bool:

@@ -71,6 +71,7 @@ class Spending:
     async def tend_rentals(self) -> None:
         await self.review()
         if self._ledger.healthy:
+            self.book.save_again()
             self.client_rentals.tend()
             with suppress(InputError):  # it has just gone down; the leases wait
                 await self.own_rentals.keeper.tend()

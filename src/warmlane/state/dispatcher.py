@@ -89,15 +89,18 @@ class Dispatcher:
                 plan.parts = self.odds.parts(prompt, match, now)
             if pool.takes_hints:
                 plan.hint = hint_for(prompt, scope, match, traffic, self._uses(match.hint, now))
-                self._hint_uses.put(plan.hint, (int(now // 60), self._uses(plan.hint, now) + 1))
+                self._count_use(plan.hint, now)
         return plan
 
     def follow(
-        self, scope: int, prompt: Prompt, pool: Pool, caller: Caller, now: float, *, bets: bool
+        self, scope: int, prompt: Prompt, pool: Pool, caller: Caller, now: float, *, bets: bool, hint: int
     ) -> Plan:
         """For another gateway's request. The pool is the one target that it was sent to."""
         plan = self._planned(scope, prompt, pool, caller, now, None, None)
         plan.parts = self.odds.parts(prompt, plan.match, now) if bets else []
+        if hint:
+            plan.hint = hint
+            self._count_use(hint, now)
         return plan
 
     def _planned(
@@ -212,6 +215,8 @@ class Dispatcher:
     def edited(self, flight: Flight, edits: Edits) -> None:
         """Note what the request really carries."""
         candidate, prompt = flight.candidate, flight.plan.prompt
+        if edits.slot is not None and self.witness:
+            self.witness.seated(flight, edits.slot)
         if edits.rental:
             flight.rented = True
             candidate.reads(prompt, Entry(edits.rental.depth, inf, 0, True))
@@ -318,6 +323,9 @@ class Dispatcher:
         return [
             pool.by_name[name] for name in dict.fromkeys(warmest[:SHORTLIST] + idlest) if name in pool.by_name
         ]
+
+    def _count_use(self, hint: int, now: float) -> None:
+        self._hint_uses.put(hint, (int(now // 60), self._uses(hint, now) + 1))
 
     def _uses(self, hint: int, now: float) -> int:
         minute, uses = self._hint_uses.get(hint) or (0, 0)

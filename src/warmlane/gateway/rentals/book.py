@@ -28,6 +28,7 @@ class Book:
         self._ledger, self.clock = ledger, clock
         self._session, self._record = session, record
         self.upstreams = {upstream.name: upstream for upstream in upstreams}
+        self._unsaved: set[Lease] = set()
         self._writer = ThreadPoolExecutor(1, "leases")  # one thread keeps the writes in order
 
     def calls(self, lease: Lease) -> ObjectCalls | None:
@@ -37,9 +38,18 @@ class Book:
 
     def save(self, lease: Lease) -> "asyncio.Future[None]":
         """Done once the lease, and every row before it, is on disk."""
-        return asyncio.get_running_loop().run_in_executor(
-            self._writer, save_lease, self._ledger, replace(lease)
+        self._unsaved.discard(lease)
+        loop = asyncio.get_running_loop()
+        saved = loop.run_in_executor(self._writer, save_lease, self._ledger, replace(lease))
+        saved.add_done_callback(
+            lambda _: (saved.cancelled() or saved.exception()) and self._unsaved.add(lease)
         )
+        return saved
+
+    def save_again(self) -> None:
+        """Those that the ledger did not take."""
+        for lease in list(self._unsaved):
+            self.save(lease)
 
     def accrue(self, lease: Lease) -> bool:
         """Book the whole hours that a lease has run. False if there is no new one."""

@@ -14,7 +14,7 @@ PER_START = 8  # of those that begin with the same segment
 class Prospects:
     def __init__(self, link: Link) -> None:
         self._known: Recent[tuple[str, str, int], list[Prospect]] = Recent(5000)
-        link.on(Prospect, lambda theirs, _: self._heard(theirs))
+        link.on(Prospect, lambda theirs, _: self.merged(theirs))
 
     def along(self, flight: Flight, path: str) -> list[Prospect]:
         """Those that this prompt starts with, longest first."""
@@ -35,9 +35,6 @@ class Prospects:
             ours.regret_usd, ours.proven = theirs.regret_usd, theirs.proven
         ours.refused_until = max(ours.refused_until, theirs.refused_until)
         return ours
-
-    def _heard(self, theirs: Prospect) -> None:
-        self.merged(theirs)
 
     def _ours(self, new: Prospect) -> Prospect:
         known = self._known.get(new.place) or []
