@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from aiohttp import ClientSession
 from msgspec.structs import replace
@@ -41,10 +42,12 @@ class Book:
         self._unsaved.discard(lease)
         loop = asyncio.get_running_loop()
         saved = loop.run_in_executor(self._writer, save_lease, self._ledger, replace(lease))
-        saved.add_done_callback(
-            lambda _: (saved.cancelled() or saved.exception()) and self._unsaved.add(lease)
-        )
+        saved.add_done_callback(partial(self._note_failure, lease))
         return saved
+
+    def _note_failure(self, lease: Lease, saved: "asyncio.Future[None]") -> None:
+        if saved.cancelled() or saved.exception():
+            self._unsaved.add(lease)
 
     def save_again(self) -> None:
         """Those that the ledger did not take."""
