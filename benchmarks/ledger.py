@@ -1,30 +1,36 @@
 """Times the ledger: CPU for each row written, then `warmlane report` and the dashboard on a large ledger.
 
-python benchmarks/ledger.py [--rows N]
+python -m benchmarks.ledger [--rows N] [--postgres]
 """
 
 import argparse
 import asyncio
+import os
 import random
-import resource
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from itertools import islice, product
+from functools import partial
+from itertools import count, islice, product
 from math import prod
-from pathlib import Path
 
+import psutil
 from aiohttp import ClientSession
 from msgspec import json, structs
+from sqlalchemy import text
 
+from tests.support import servers
 from warmlane import config
 from warmlane.core.attempt import Attempt
 from warmlane.core.money import Rates
 from warmlane.core.story import Choice, Story
 from warmlane.gateway.server import running
 from warmlane.ledger import Ledger, rollups
+from warmlane.ledger.database import Database
+from warmlane.ledger.ledger import GATHER_S, GRACE_S
 
 START = 1_750_000_000
 FEW, MANY = (1, 1, 4), (5, 6, 4)  # tenants, models, upstreams
@@ -52,7 +58,9 @@ STORY = Story(
 )
 # A tenth of the rows miss, for four causes, two of which have 40 places. A fifth cause has only 40 rows.
 MANY_ROWS = """
-WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :rows),
+WITH RECURSIVE numbers(n) AS (
+    SELECT CAST(0 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :rows
+),
 drawn AS (SELECT n, n * 48271 % 2147483647 * 48271 % 2147483647 AS r FROM numbers),
 shaped AS (
     SELECT n, r, 1000 + r % 49001 AS size, CASE
@@ -70,15 +78,15 @@ INSERT INTO attempts (
     computed_nano_usd, no_cache_nano_usd, rates, story, cause, change, location, lost_tokens, lost_nano_usd
 )
 SELECT
-    printf('%024x', n), 1, 1, 'request', :start + 1.0 * :period_s * n / :rows, 'team-' || (r % 5), 'chat',
-    'model-' || (r / 5 % 6), 'model-' || (r / 5 % 6), 'vllm', 'gpu-' || (r / 30 % 4),
-    'warm', '', 1, 'ok', 200, iif(cause IS NULL, 0.3, 1.5), 2.5, 0, size - 500,
-    size, iif(cause IS NULL, size - 500, 0), 0, 0, 300,
-    iif(cause IS NULL, size * 300 + 5850000, size * 3000 + 4500000), size * 3000 + 4500000, :rates, :story,
-    cause, iif(cause = 'system_changed', 'clock_time', NULL),
-    iif(cause LIKE '%changed', 'messages[' || (r / 4800 % 40) || '].content', NULL),
-    iif(cause IS NULL, NULL, size - 500), iif(cause IS NULL, NULL, (size - 500) * 2700)
-FROM shaped
+    'request' || (10000000000000000 + n), 1, TRUE, 'request', :start + 1.0 * :period_s * n / :rows,
+    'team-' || (r % 5), 'chat', 'model-' || (r / 5 % 6), 'model-' || (r / 5 % 6), 'vllm',
+    'gpu-' || (r / 30 % 4), 'warm', '', TRUE, 'ok', 200, 0.3 + 1.2 * miss, 2.5, 0, size - 500,
+    size, (size - 500) * (1 - miss), 0, 0, 300,
+    size * 300 + 5850000 + (size - 500) * 2700 * miss, size * 3000 + 4500000, :rates, :story,
+    cause, CASE WHEN cause = 'system_changed' THEN 'clock_time' END,
+    CASE WHEN cause LIKE '%changed' THEN 'messages[' || (r / 4800 % 40) || '].content' END,
+    nullif((size - 500) * miss, 0), nullif((size - 500) * 2700 * miss, 0)
+FROM (SELECT *, CASE WHEN cause IS NULL THEN 0 ELSE 1 END AS miss FROM shaped) AS rows
 """
 PAGES = (
     *(f"?range={name}" for name in ("hour", "day", "week", "month", "all")),
@@ -86,8 +94,15 @@ PAGES = (
     "/requests?range=all",
     "/requests?range=all&cause=any",
     "/requests?range=all&cause=concurrent",
-    f"/requests/{0:024x}",
+    f"/requests/request{10**16}",
 )
+
+
+def used_cpu_s():
+    """By this process and all below it, the database server included."""
+    time.sleep(0.1)  # the server's process for a closed connection is ending
+    me = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (me, *me.children(recursive=True)))
 
 
 def traffic(rows, period_s, names):
@@ -113,50 +128,56 @@ def traffic(rows, period_s, names):
         yield Attempt(**COMMON | fields)
 
 
-def fill(path, rows, period_s, batch_size, names):
+def fill(location, rows, period_s, batch_size, names):
     """Returns the CPU seconds that the ledger took, on all threads."""
-    ledger, source, cpu_s = Ledger(str(path)), traffic(rows, period_s, names), 0.0
+    ledger, source, used_s = Ledger(location), traffic(rows, period_s, names), 0.0
     while batch := list(islice(source, batch_size)):
         before = time.process_time()
         for attempt in batch:
             ledger.append(attempt)
         ledger.flush()
-        cpu_s += time.process_time() - before
+        used_s += time.process_time() - before
     ledger.close()
-    return cpu_s
+    return used_s
 
 
-def fill_in_sql(path, rows, period_s):
+def fill_in_sql(location, rows, period_s):
     """Far quicker than `fill`. The rows fall in MANY groups, and the rollups are the ledger's own."""
-    ledger = Ledger(str(path))
     texts = {"rates": json.encode(RATES).decode(), "story": json.encode(STORY).decode()}
-    with ledger.transaction() as connection:
-        connection.exec_driver_sql(MANY_ROWS, {"rows": rows, "start": START, "period_s": period_s, **texts})
-        rollups.add_after(connection, 0)
-    ledger.close()
+    with closing(Database(location)) as database:
+        database.prepare()
+        with database.writing(patience_s=3600) as connection:
+            connection.execute(text(MANY_ROWS), {"rows": rows, "start": START, "period_s": period_s, **texts})
+            rollups.add_after(connection, 0)
+            if not database.backend.shared:
+                return connection.scalar(
+                    text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+                )
+            connection.execute(text("ANALYZE"))  # as autovacuum would
+            return connection.scalar(text("SELECT pg_database_size(current_database())"))
 
 
-async def time_pages(path, now):
+async def time_pages(location, now):
     """Each page once, from a real gateway. The first also loads the dashboard's code."""
-    settings = config.parse(f"server = {{ port = 0, ledger = '{path}' }}")
+    settings = config.parse(f"server = {{ port = 0, ledger = '{location}', retention_days = 0 }}")
     async with running(settings, lambda: now) as gateway, ClientSession(raise_for_status=True) as http:
         await asyncio.sleep(2)  # it loads its price list as it starts
         for page in PAGES:
-            wall, cpu = time.perf_counter(), time.process_time()
+            cpu, wall = used_cpu_s(), time.perf_counter()
             async with http.get(f"{gateway.url}/dashboard{page}") as reply:
                 await reply.read()
-            wall_s, cpu_s = time.perf_counter() - wall, time.process_time() - cpu
+            wall_s, cpu_s = time.perf_counter() - wall, used_cpu_s() - cpu
             print(f"  /dashboard{page}: {wall_s:.2f} s ({cpu_s:.2f} s of CPU)")
 
 
-def time_report(path, options):
+def time_report(location, options):
     """Wall and CPU seconds of the best of three runs, process start included."""
 
     def run():
-        wall, cpu = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        command = [sys.executable, "-m", "warmlane", "report", "--ledger", str(path), *options]
+        cpu, wall = used_cpu_s(), time.perf_counter()
+        command = [sys.executable, "-m", "warmlane", "report", "--ledger", location, *options]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+        return time.perf_counter() - wall, used_cpu_s() - cpu
 
     return min(run() for _ in range(3))
 
@@ -165,20 +186,32 @@ def iso(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
+@contextmanager
+def new_ledgers(postgres):
+    """Gives a function that names an empty one."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_DATA_HOME"] = folder
+        if postgres:
+            with servers.running(servers.Postgres) as server:
+                yield server.new_database
+        else:
+            yield partial(next, (f"{folder}/{n}.db" for n in count()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
-    with tempfile.TemporaryDirectory() as folder:
+    parser.add_argument("--postgres", action="store_true", help="use a server on loopback, not files")
+    arguments = parser.parse_args()
+    with new_ledgers(arguments.postgres) as new_ledger:
         for names, per_s in product((FEW, MANY), (200, 3000)):
-            batch_size = per_s // 5
-            cpu_s = fill(Path(folder, f"{names}{per_s}.db"), 100 * batch_size, 20, batch_size, names)
+            batch_size = round(per_s * (GATHER_S + GRACE_S))
+            cpu_s = fill(new_ledger(), 100 * batch_size, 100 * batch_size / per_s, batch_size, names)
             row_us = cpu_s / (100 * batch_size) * 1e6
             print(f"{per_s} requests/s over {prod(names)} groups: {row_us:.1f} µs of CPU a row")
-        for name, period_s in (("an hour", 3600), ("30 days", 30 * 86400), ("a year", 365 * 86400)):
-            path = Path(folder, f"{period_s}.db")
-            fill_in_sql(path, rows, period_s)
-            print(f"{rows:,} rows over {name}: {path.stat().st_size / 1e6:.0f} MB")
+        for name, period_s in (("a year", 365 * 86400), ("an hour", 3600), ("30 days", 30 * 86400)):
+            size = fill_in_sql(location := new_ledger(), arguments.rows, period_s)
+            print(f"{arguments.rows:,} rows over {name}: {size / 1e6:.0f} MB")
             ragged = ["--since", iso(START + 21.5), "--until", iso(START + period_s - 41.5)]
             cases = {
                 "everything": [],
@@ -186,9 +219,9 @@ def main():
                 "and a model": [*ragged, "--model", "model-1"],
             }
             for case, options in cases.items():
-                wall_s, cpu_s = time_report(path, options)
+                wall_s, cpu_s = time_report(location, options)
                 print(f"  report, {case}: {wall_s:.2f} s ({cpu_s:.2f} s of CPU)")
-            asyncio.run(time_pages(path, START + period_s))
+            asyncio.run(time_pages(location, START + period_s))
 
 
 if __name__ == "__main__":
