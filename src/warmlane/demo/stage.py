@@ -1,12 +1,19 @@
-"""Simulated hosts whose latency moves the clock, and the traffic that is sent to them."""
+"""Simulated hosts whose latency moves the clock, a gateway, and the traffic that is sent to them."""
 
 import random
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
+from functools import cache
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from aiohttp import ClientSession
+from msgspec.structs import replace
 
 from warmlane import sim
+from warmlane.config import Config, ServerConfig
+from warmlane.gateway.server import Gateway, running
 
 WORDS = ("cache", "warm", "prefix", "token", "lane", "route", "model", "reply", "turn", "host", "price")
 
@@ -28,11 +35,21 @@ def timed(host: sim.Host, clock: sim.Clock) -> TimedHost:
     return TimedHost(**settings)
 
 
-def text(tokens: int, seed: object) -> str:
+@asynccontextmanager
+async def gateway(config: Config, clock: sim.Clock, port: int = 0) -> AsyncIterator[Gateway]:
+    """The real one, with a ledger that is thrown away."""
+    with TemporaryDirectory() as folder:
+        server = ServerConfig(port=port, ledger=f"{folder}/ledger.db")
+        async with running(replace(config, server=server), clock) as started:
+            yield started
+
+
+@cache  # each turn repeats the whole conversation
+def text(tokens: int, seed: Hashable) -> str:
     return " ".join(random.Random(str(seed)).choices(WORDS, k=tokens))[: 4 * tokens]
 
 
-def conversation(name: object, turns: int, opening_tokens: int = 6000) -> list[dict[str, str]]:
+def conversation(name: Hashable, turns: int, opening_tokens: int = 6000) -> list[dict[str, str]]:
     """The messages of a coding session that starts by reading some files."""
     messages = [{"role": "user", "content": text(opening_tokens, name)}]
     for turn in range(1, turns):

@@ -1,18 +1,15 @@
 """Each story sends the same requests twice, to fresh hosts: scattered, then through the gateway."""
 
 import random
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from statistics import fmean
-from tempfile import TemporaryDirectory
 
 from aiohttp import ClientSession
 from msgspec import Struct
 
 from warmlane import sim
-from warmlane.config import Config, ServerConfig, UpstreamConfig
-from warmlane.demo.stage import conversation, post, text, timed
-from warmlane.gateway.server import running
+from warmlane.config import Config, UpstreamConfig
+from warmlane.demo.stage import conversation, gateway, post, text, timed
 
 CONVERSATIONS, TURNS, HOSTS = 16, 6, 4
 CALLS = 6
@@ -39,14 +36,8 @@ class Served(Struct):
     cost_usd: float
 
 
-@asynccontextmanager
-async def gateway(upstream: UpstreamConfig, clock: sim.Clock) -> AsyncIterator[str]:
-    with TemporaryDirectory() as folder:
-        config = Config(
-            server=ServerConfig(port=0, ledger=f"{folder}/ledger.db"), upstreams={"demo": upstream}
-        )
-        async with running(config, clock) as started:
-            yield started.url
+def _only(upstream: UpstreamConfig) -> Config:
+    return Config(upstreams={"demo": upstream})
 
 
 async def replicas(http: ClientSession, *, warmlane: bool) -> Tally:
@@ -56,12 +47,12 @@ async def replicas(http: ClientSession, *, warmlane: bool) -> Tally:
     system = {"role": "system", "content": text(2000, "system")}
     async with (
         sim.serve_all(*hosts) as urls,
-        gateway(UpstreamConfig(provider="openai-compatible", urls=tuple(urls)), clock) as url,
+        gateway(_only(UpstreamConfig(provider="openai-compatible", urls=tuple(urls))), clock) as ours,
     ):
         for turn in range(1, TURNS + 1):
             for name in range(CONVERSATIONS):
                 body = {"model": MODEL, "messages": [system, *conversation(name, turn)]}
-                await post(http, f"{url if warmlane else rng.choice(urls)}/v1/chat/completions", body)
+                await post(http, f"{ours.url if warmlane else rng.choice(urls)}/v1/chat/completions", body)
     return _tally(hosts)
 
 
@@ -79,12 +70,12 @@ async def router(http: ClientSession, *, warmlane: bool) -> list[Served]:
     site = sim.Router(models={MODEL: endpoints}, sticky_s=0, clock=clock)
     async with (
         sim.serve(site) as direct,
-        gateway(UpstreamConfig(provider="openrouter", url=direct), clock) as url,
+        gateway(_only(UpstreamConfig(provider="openrouter", url=direct)), clock) as ours,
     ):
         for _ in range(CALLS):
             await post(
                 http,
-                f"{url if warmlane else direct}/api/v1/chat/completions",
+                f"{ours.url if warmlane else direct}/api/v1/chat/completions",
                 {"model": MODEL, "messages": conversation(0, 1, 20_000)},
             )
             clock.advance(5)

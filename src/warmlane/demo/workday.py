@@ -5,19 +5,17 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from aiohttp import ClientSession
 
 from warmlane import config, sim
-from warmlane.demo.stage import conversation, post, text, timed
-from warmlane.gateway.server import Gateway, running
+from warmlane.demo.stage import conversation, gateway, post, text, timed
+from warmlane.gateway.server import Gateway
 
 HOURS, SESSIONS = 23, 70
 CLAUDE, OPEN_MODEL, GEMINI = "claude-sonnet-4-6", "open-model", "gemini-2.5-flash"
 CONFIG = """
-server = {{ port = {port}, ledger = '{folder}/ledger.db' }}
 providers.anthropic.url = "{0}"
 providers.gemini.url = "{1}"
 
@@ -44,18 +42,18 @@ async def after_a_day(http: ClientSession, port: int) -> AsyncIterator[Gateway]:
         timed(sim.presets.reseller(), clock),
         timed(sim.presets.reseller(prices=sim.Prices(0.8, 3), discounts=False), clock),
     ]
-    with TemporaryDirectory() as folder:
-        async with sim.serve_all(*hosts) as urls:
-            settings = config.parse(CONFIG.format(*urls, port=port, folder=folder))
-            async with running(settings, clock) as gateway:
-                for at, path, body in sorted(_traffic(clock.now), key=lambda sent: sent[0]):
-                    clock.now = max(clock.now, at)
-                    await post(http, gateway.url + path, body)
-                clock.now = time.time()
-                gateway.services.explanations.drain()
-                await gateway.services.raise_alerts()
-                gateway.services.ledger.flush()
-                yield gateway
+    async with (
+        sim.serve_all(*hosts) as urls,
+        gateway(config.parse(CONFIG.format(*urls)), clock, port) as ours,
+    ):
+        for at, path, body in sorted(_traffic(clock.now), key=lambda sent: sent[0]):
+            clock.now = max(clock.now, at)
+            await post(http, ours.url + path, body)
+        clock.now = time.time()
+        ours.services.explanations.drain()
+        await ours.services.raise_alerts()
+        ours.services.ledger.flush()
+        yield ours
 
 
 def _traffic(start: float) -> list[Sent]:
