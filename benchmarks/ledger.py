@@ -1,6 +1,6 @@
 """Times the ledger: CPU for each row written, then `warmlane report` and the dashboard on a large ledger.
 
-python -m benchmarks.ledger [--rows N] [--postgres]
+python benchmarks/ledger.py [--rows N] [--postgres]
 """
 
 import argparse

@@ -149,7 +149,7 @@ def test_processes_that_write_the_same_rollups_count_each_row_once(location):
 @postgres_only
 def test_a_gateway_that_freezes_in_its_turn_holds_up_the_others_only_briefly(open_ledger, location):
     frozen, other = open_ledger(), open_ledger()
-    with pytest.raises(InputError), frozen._database.writing(0.2):
+    with pytest.raises(InputError), frozen._database.writing(patience_s=1.5):
         record(other, attempt())
     assert stored(location) == 1
 

@@ -37,15 +37,14 @@ def _believed_time(connection: Connection, clock: float, retention_s: float) -> 
     newest = [at for column in columns if (at := connection.scalar(select(func.max(column)))) is not None]
     if not newest:
         return None
-    seen = min(clock, max(newest))
     before = connection.execute(select(upkeep.c.seen_at, upkeep.c.believed_at)).one()
-    believed = seen
+    believed = min(clock, max(newest))
     if before.seen_at is not None:
         leap_s = min(max(retention_s / 20, 5 * MINUTE), DAY) if retention_s else DAY
-        step_s = CATCH_UP * min(abs(seen - before.seen_at), leap_s)
-        believed = min(max(seen, before.believed_at - step_s), before.believed_at + step_s)
-    connection.execute(upkeep.update().values(seen_at=seen, believed_at=believed))
-    return float(min(seen, believed))
+        step_s = CATCH_UP * min(abs(clock - before.seen_at), leap_s)
+        believed = min(max(clock, before.believed_at - step_s), before.believed_at + step_s)
+    connection.execute(upkeep.update().values(seen_at=clock, believed_at=believed))
+    return float(min(believed, clock, max(newest)))
 
 
 def _prune_attempts(connection: Connection, cutoff: int) -> bool:

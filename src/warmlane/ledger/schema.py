@@ -200,8 +200,8 @@ upkeep = Table(
     "upkeep",
     metadata,
     Column("pruned_before", BigInteger, nullable=False),
-    Column("seen_at", Seconds),  # the time, as retention last saw it
-    Column("believed_at", Seconds),  # and as far as it trusts it
+    Column("seen_at", Seconds),  # the clock, when retention last looked
+    Column("believed_at", Seconds),  # and as far as it trusted it
     Column("probe", Boolean, nullable=False),  # flipped, to learn whether writes succeed
 )
 
