@@ -122,9 +122,15 @@ def test_other_processes_find_the_same(analyze, tmp_path, monkeypatch):
     save(tmp_path / "activity.csv", ACTIVITY)
     alone, read_here = analyze(tmp_path), []
     monkeypatch.setattr(workers, "WORTHWHILE_BYTES", 0)
-    monkeypatch.setattr(workers, "AHEAD_FILES", 2)
+    monkeypatch.setattr(workers, "TASK_BYTES", 2000)
+    monkeypatch.setattr(workers, "TASKS_AHEAD", 1)
     monkeypatch.setattr(workers.os, "cpu_count", lambda: 2)
     monkeypatch.setattr(analysis, "opened", lambda path, advance: read_here.append(path.stem) or opened(path))
     assert analyze(tmp_path) == alone
     assert sorted(read_here) == ["activity", "pooled", "unknown"]
     assert alone["skipped"]["lines"] == 1200 and alone["lost"]["expired"]
+
+
+def test_a_stray_carriage_return_far_into_a_file_ends_no_line(analyze, tmp_path):
+    text = jsonl(claude(at, 1000 * at, 1000) for at in range(20)) + SESSION.replace(",", ",\r")
+    assert analyze(save(tmp_path / "a", text))["skipped"]["lines"] == 0

@@ -64,9 +64,9 @@ class _Metered(io.FileIO):
 
 
 def records_in(stream: io.BufferedReader, fault: Fault) -> Records:
-    start = stream.peek(HEAD_BYTES)
+    start = stream.peek(HEAD_BYTES)[:HEAD_BYTES]
     encoding = json.detect_encoding(start)
-    head = start[:HEAD_BYTES].decode(encoding, "replace")
+    head = start.decode(encoding, "replace")
     if start.startswith(SQLITE):
         raise InputError("a compressed database; decompress it first")
     if "\0" in head.strip("\0") and not head.startswith("{"):

@@ -20,9 +20,10 @@ from warmlane.logs.recognise import recognise
 from warmlane.logs.rows import Row, explained
 from warmlane.logs.skipped import Skipped
 
-WORKERS = 2  # more would only wait for the ledger
-WORTHWHILE_BYTES = 200 * 2**20  # less is read in the time that they take to start
-AHEAD_FILES = 32
+MAX_WORKERS = 2  # more would only wait for the ledger
+WORTHWHILE_BYTES = 256 * 2**20  # less is read in the time that they take to start
+TASK_BYTES = 16 * 2**20  # a task for each file would leave a worker waiting for the next
+TASKS_AHEAD = 8
 
 _hosts: Hosts  # of a worker
 
@@ -33,31 +34,38 @@ class Explained(Struct):
     skipped: Skipped
 
 
-_decode = msgpack.Decoder(Explained | None).decode
+_decode = msgpack.Decoder(list[Explained | None]).decode
 
 
 def explained_ahead(files: list[Path], hosts: Hosts) -> Iterator[Explained | None]:
     """One for each file, in order. None for a file that the caller must read itself."""
-    ours = {path for path in files if ".jsonl" in path.name and path.is_file()}
-    if (os.cpu_count() or 1) < 2 or sum(path.stat().st_size for path in ours) < WORTHWHILE_BYTES:
+    sizes = {path: path.stat().st_size for path in files if ".jsonl" in path.name and path.is_file()}
+    workers = min(MAX_WORKERS, (os.cpu_count() or 1) - 1)
+    if not workers or sum(sizes.values()) < WORTHWHILE_BYTES:
         yield from (None for _ in files)
         return
-    pending: deque[Future[bytes] | None] = deque()
+    pending: deque[Future[bytes]] = deque()
     # Not by fork, since this process has threads and an open database.
-    pool = ProcessPoolExecutor(WORKERS, get_context("spawn"), _start, (hosts.arguments,))
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), _start, (hosts.arguments,))
     try:
-        for path in files:
-            pending.append(pool.submit(_explain, path) if path in ours else None)
-            if len(pending) > AHEAD_FILES:
-                yield _result(pending.popleft())
+        for task in _tasks(files, sizes):
+            pending.append(pool.submit(_explain_all, task))
+            if len(pending) > TASKS_AHEAD:
+                yield from _decode(pending.popleft().result())
         while pending:
-            yield _result(pending.popleft())
+            yield from _decode(pending.popleft().result())
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _result(future: Future[bytes] | None) -> Explained | None:
-    return _decode(future.result()) if future else None
+def _tasks(files: list[Path], sizes: dict[Path, int]) -> Iterator[list[Path | None]]:
+    task, size = list[Path | None](), 0
+    for path in files:
+        task.append(path if path in sizes else None)
+        if (size := size + sizes.get(path, 0)) >= TASK_BYTES:
+            yield task
+            task, size = [], 0
+    yield task
 
 
 def _start(arguments: tuple[Any, ...]) -> None:
@@ -73,11 +81,15 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _explain(path: Path) -> bytes:
+def _explain_all(task: list[Path | None]) -> bytes:
     """In msgpack, which is several times quicker than pickle."""
-    result, skipped = None, Skipped()
+    return msgpack.encode([path and _explain(path) for path in task])
+
+
+def _explain(path: Path) -> Explained | None:
+    skipped = Skipped()
     with suppress(InputError, *DAMAGE), opened(path) as stream:  # the caller will meet it too, and report it
         reader, log = recognise(path, stream, skipped) or (None, None)
         if reader and log and reader.whole_threads:
-            result = Explained(reader.name, list(explained(reader.read(log), _hosts)), skipped)
-    return msgpack.encode(result)
+            return Explained(reader.name, list(explained(reader.read(log), _hosts)), skipped)
+    return None
