@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 from contextlib import asynccontextmanager, suppress
-from itertools import count
 
 import aiohttp
 from msgspec.json import encode
@@ -106,7 +105,7 @@ class Clients:
     async def converse(self, seed, gap_s, stop):
         """One user, who sends a request every `gap_s` to a gateway picked at random."""
         rng, due = random.Random(seed), time.monotonic() + random.Random(seed).random() * gap_s
-        for number in count():
+        while True:
             model = rng.choice(MODELS)
             messages = [{"role": "system", "content": words(500, rng.randrange(20))}]
             for turn in range(TURNS):
@@ -114,7 +113,7 @@ class Clients:
                 if stop.is_set():
                     return
                 due = max(due, time.monotonic() - 10 * gap_s) + gap_s
-                text = f"{seed} {number} {rng.randbytes(200).hex()}"
+                text = f"user-{seed} {rng.randbytes(200).hex()}"
                 messages += [{"role": "user", "content": text}, {"role": "assistant", "content": str(turn)}]
                 habit = rng.choice(HABITS) if rng.random() < ODD_SHARE else "usual"
                 faults = rng.choices(FAULTS, k=2) if habit == "usual" and rng.random() < FAULTY_SHARE else ()

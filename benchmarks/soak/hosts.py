@@ -12,6 +12,7 @@ from benchmarks.soak.book import Visit
 from tests.support.processes import HOST
 
 NONCE = re.compile(rb"nonce-(\d+)-")
+USER = re.compile(rb"user-(\d+)")
 LENGTH = re.compile(rb"content-length: *(\d+)", re.I)
 EVENTS = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 LAST_CHUNK = b"0\r\n\r\n"
@@ -68,7 +69,7 @@ class Host:
     def __init__(self, number, book, *, sound):
         self.number, self.book, self.sound = number, book, sound
         self.most_unread = 0  # bytes that it got rid of, toward a client that read none
-        self._random, self.connections = random.Random(number), set()
+        self._random, self._cache, self.connections = random.Random(number), {}, set()
 
     async def serve(self, reader, writer):
         self.connections.add(writer)
@@ -100,7 +101,7 @@ class Host:
             self.book.open_visits.discard(key)
 
     async def _behave(self, body, entry, visit, text, writer, *, twice):
-        counts = len(body) // 4, self._random.randrange(len(body) // 4), self._random.randint(1, 500)
+        counts = len(body) // 4, self._cached_bytes(body) // 4, self._random.randint(1, 500)
         usage = b'{"prompt_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d},"completion_tokens":%d}'
         usage %= counts
         if entry.habit == "read_slowly":
@@ -118,6 +119,13 @@ class Host:
         writer.write(end + whole(completion(b"nonce-0- is not yours")) * twice)
         visit.usage = counts
         return True
+
+    def _cached_bytes(self, body):
+        """Each user's latest prompt stays cached."""
+        user = (found := USER.search(body)) and found[1]
+        earlier, self._cache[user] = self._cache.get(user, b""), body
+        start, end = earlier.find(b'"messages"'), earlier.rfind(b'{"role"')
+        return end - start if earlier and earlier[start:end] in body else 0
 
     async def _misbehave(self, fault, entry, text, reader, writer):
         if fault == "reset":

@@ -28,7 +28,7 @@ def configuration(hosts, timeout_s):
     urls = json.dumps([host.url for host in hosts])
     return f"""
         server = {{ timeout_s = {timeout_s}, client_timeout_s = {timeout_s}, drain_s = 40 }}
-        routing = {{ poll_s = 0, deadline_s = 2 }}
+        routing = {{ poll_s = 0, deadline_s = 10 }}
         models = {{ own = {{ targets = ["gpus"] }}, paid = {{ targets = ["reseller"] }} }}
 
         [upstreams.gpus]

@@ -30,7 +30,7 @@ async def test_a_hostile_body_is_refused_and_leaves_nothing_held(gateway, script
     client = await gateway(limited(512, host := await scripted()))
     body, coding = BODIES[name]()
     reply = await client.post(body, headers={"Content-Encoding": coding})
-    assert reply.status == (400 if coding == "identity" and name != "oversized" else 413)
+    assert reply.status == (413 if name.endswith(("bomb", "oversized")) else 400)
     assert (host.seen, held_bytes()) == ([], 0)
 
 

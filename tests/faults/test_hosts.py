@@ -64,8 +64,8 @@ async def test_a_host_that_does_not_read_a_large_body_times_out(gateway, scripte
 
 
 async def test_a_reply_that_expands_without_end_passes_unread(gateway, scripted):
-    bomb = gzip.compress(b'{"usage":{"prompt_tokens":5}' + b" " * 2**25 + b"}")
-    events = gzip.compress(b" " * 2**25)
+    bomb = gzip.compress(b'{"usage":{"prompt_tokens":5}' + b" " * 2**24 + b"}")
+    events = gzip.compress(b" " * 2**24)
     coded = {"Content-Encoding": "gzip"}
     host = await scripted(answer(bomb, headers=coded), stream(b"", events, headers=coded))
     client = await gateway(pool("vllm", [host]))

@@ -191,7 +191,7 @@ async def test_no_text_or_key_reaches_disk_logs_or_metrics(gateway, scripted, tm
     assert len(await client.rows()) == 2
     metrics = (await client.send("GET", "/metrics")).body
     await client.stop()
-    written = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"canary" not in written + metrics + caplog.text.encode()
 
 

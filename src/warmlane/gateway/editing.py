@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 from multidict import CIMultiDict
+from xxhash import xxh3_64_intdigest
 
 from warmlane.core.contract import Hint
 from warmlane.core.edits import Edits
 from warmlane.core.plan import Target
 from warmlane.core.unaided import unaided_read_tokens
-from warmlane.gateway import bodies
 from warmlane.gateway.call import Call
+from warmlane.gateway.codings import readable_codings
 from warmlane.gateway.faults import log_fault
 from warmlane.gateway.upstreams import Upstream
 from warmlane.state.flight import Flight
@@ -50,7 +51,7 @@ def repaired(call: Call, body: bytes, request: Request, targets: Sequence[Target
     ]
     if names := [name for name in names if not any(name in each for each in suspended)]:
         try:
-            scope = hash((call.caller, request.prompt.model)) % 2**64
+            scope = xxh3_64_intdigest(ascii((call.caller, request.prompt.model)).encode())
             new_body, applied = services.repairs.apply(request, names, scope)
             if applied:
                 new = request.wire.read(new_body, request.prompt.model, request.streamed)
@@ -117,7 +118,7 @@ def _add_optional_edits(
 def _headers(call: Call, edits: Edits, target: Target, upstream: Upstream) -> CIMultiDict[str]:
     headers = call.headers_for(upstream)
     if accepted := headers.get("Accept-Encoding"):
-        headers["Accept-Encoding"] = "identity" if edits.ask_usage else bodies.readable_codings(accepted)
+        headers["Accept-Encoding"] = "identity" if edits.ask_usage else readable_codings(accepted)
     if edits.hint and not edits.hint[0].field and (name := edits.hint[0].header):
         headers[name] = edits.hint[1]
     if edits.rental:

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from aiohttp import ClientPayloadError, ClientResponse, StreamReader, web
-from aiohttp.compression_utils import DecompressionBaseHandler
 from multidict import CIMultiDict
 
 from warmlane.core.outcome import Outcome
 from warmlane.gateway import headers
-from warmlane.gateway.bodies import ANY_EXPANSION_BYTES, CODINGS, MAX_EXPANSION, BadEncodingError, expanded
 from warmlane.gateway.call import Call
+from warmlane.gateway.codings import CODINGS, BadEncodingError, Expander
 from warmlane.gateway.fast_lane import FastLane
 from warmlane.gateway.memory import Claim
 from warmlane.gateway.refusal import Refusal
@@ -103,12 +102,12 @@ class Exchange:
         """Show the reply to a reader. One that `rewrites` decides what the client gets."""
         assert self.reply
         self.reader, self._feed, whole = reader, reader.feed, self.reply.content.at_eof()
-        coding = self._headers.get("Content-Encoding")
+        coding = self._headers.get("Content-Encoding", "").lower()
         if (coding or not whole) and not self.streams_events:
             self._claim = Claim(self.call.services.config.server.in_flight_mb)
             self._feed = _while_there_is_room(self._feed, self._claim)
-        if coding and (new_decoder := CODINGS.get(coding.lower())):
-            self._feed = _decompressing(self._feed, new_decoder(), rewrites)
+        if coding in CODINGS:
+            self._feed = _decompressing(self._feed, Expander(coding), rewrites)
         if rewrites:
             self._headers.popall("Content-Length", None)
             self._headers.popall("Content-Encoding", None)
@@ -208,23 +207,17 @@ def _while_there_is_room(show: Feed, claim: Claim) -> Feed:
     return feed
 
 
-def _decompressing(show: Feed, decoder: DecompressionBaseHandler, rewrites: bool) -> Feed:
-    allowed = ANY_EXPANSION_BYTES
+def _decompressing(show: Feed, expander: Expander, rewrites: bool) -> Feed:
+    readable = True
 
     def feed(chunk: bytes) -> bytes:
-        nonlocal allowed
-        passed = []
-        if allowed >= 0:
-            allowed = min(allowed, ANY_EXPANSION_BYTES) + MAX_EXPANSION * len(chunk)
-            try:
-                for part in expanded(decoder, chunk):
-                    if (allowed := allowed - len(part)) < 0:
-                        break
-                    passed.append(show(part))
-            except BadEncodingError:
-                allowed = -1
-        if rewrites and allowed < 0:
-            raise ClientPayloadError
-        return b"".join(passed) if rewrites else chunk  # a bad one is the client's to judge
+        nonlocal readable
+        try:
+            passed = list(map(show, expander.parts(chunk))) if readable else []
+        except BadEncodingError:
+            if rewrites:
+                raise ClientPayloadError from None
+            readable = False  # the client's to judge; we only lose the usage
+        return b"".join(passed) if rewrites else chunk
 
     return feed

@@ -13,7 +13,7 @@ from warmlane.gateway.editing import repaired
 from warmlane.gateway.memory import Claim
 from warmlane.gateway.planning import plan_for, pool_for
 from warmlane.gateway.refusal import Refusal
-from warmlane.state.fleet import Ticket
+from warmlane.state.line import Ticket
 from warmlane.wire.document import TOO_DEEP, TooComplexError
 from warmlane.wire.endpoints import Endpoint
 
