@@ -71,3 +71,10 @@ def test_vertex_names_its_tier_as_traffic():
 def test_anthropics_timeout_stands_for_504():
     data = stream([{"type": "error", "error": {"type": "timeout_error"}}])
     assert read("messages", data)[1].outcome.error_status == 504
+
+
+def test_passes_that_leave_out_the_lifetimes_keep_those_of_the_first_event():
+    counts = {"input_tokens": 1, "cache_creation_input_tokens": 8}
+    start = {"message": {"usage": counts | {"cache_creation": {"ephemeral_1h_input_tokens": 8}}}}
+    usage = read("messages", stream([start, {"usage": {"iterations": [counts, counts]}}]))[1].outcome.usage
+    assert (usage.input_tokens, usage.write_tokens, usage.long_write_tokens) == (18, 16, 8)

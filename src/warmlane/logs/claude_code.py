@@ -9,24 +9,9 @@ from warmlane.core.usage import Usage
 from warmlane.logs.call import Call, project_of
 from warmlane.logs.log import Log, Reader
 from warmlane.logs.values import seconds
-from warmlane.wire.values import Count, Tokens
+from warmlane.wire.messages import Counts, tier_of, usage_of
 
 BOOKKEEPING = ("summary", "file-history-snapshot")  # these name no session
-
-
-class Writes(Struct, gc=False):
-    ephemeral_1h_input_tokens: Tokens = None
-
-
-class Counts(Struct, gc=False):
-    input_tokens: Count  # fresh ones only
-    output_tokens: Count = 0
-    cache_read_input_tokens: Tokens = None
-    cache_creation_input_tokens: Tokens = None
-    cache_creation: Writes | None = None
-    service_tier: str | None = None
-    speed: str | None = None
-    iterations: "list[Counts] | None" = None
 
 
 class Reason(Struct, gc=False):
@@ -91,11 +76,11 @@ def read(log: Log) -> Iterable[Call]:
                 thread=thread,
                 tenant=project_of(line.cwd),
                 format="messages",
-                service_tier="fast" if counts.speed == "fast" else counts.service_tier,
+                service_tier=tier_of(counts),
                 compacted=thread in compacted,
             )
             compacted.discard(thread)
-        elif call.usage and counts.output_tokens > (call.usage.output_tokens or 0):
+        elif call.usage and (counts.output_tokens or 0) > (call.usage.output_tokens or 0):
             call.usage = _usage(counts)
         if message.diagnostics and message.diagnostics.cache_miss_reason:
             call.diagnosis = message.diagnostics.cache_miss_reason.type
@@ -109,16 +94,11 @@ def _thread(line: Line) -> str:
 
 
 def _usage(counts: Counts) -> Usage:
-    fresh = read = written = long = output = 0
-    # With compaction on the server, the top-level counts leave out the pass that compacted.
-    for each in counts.iterations or (counts,):
-        fresh += each.input_tokens
-        read += each.cache_read_input_tokens or 0
-        written += each.cache_creation_input_tokens or 0
-        output += each.output_tokens
-        if writes := each.cache_creation or counts.cache_creation:
-            long += writes.ephemeral_1h_input_tokens or 0
-    return Usage(fresh + read + written, read, written, output, min(long, written))
+    if counts.input_tokens is None:
+        raise ValueError("a reply with no `message.usage.input_tokens`")
+    usage = usage_of(counts)
+    usage.read_tokens, usage.write_tokens = usage.read_tokens or 0, usage.write_tokens or 0
+    return usage
 
 
 READER = Reader("Claude Code", claims, read, whole_threads=True)

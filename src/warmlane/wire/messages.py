@@ -1,12 +1,13 @@
 """Anthropic Messages."""
 
 import re
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from msgspec import Raw, Struct
-from msgspec.structs import astuple
 
 from warmlane.core.prompt import BLOCK, INNER, MARKABLE, MARKABLE_IN_RUN, Prompt
+from warmlane.core.usage import Usage
 from warmlane.wire import objects
 from warmlane.wire.chat import ROLES
 from warmlane.wire.document import Document
@@ -28,6 +29,10 @@ ERROR_TYPES = {
     504: "timeout_error",
 }
 
+_TOKENS = attrgetter(
+    "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"
+)
+
 
 class Lifetimes(Struct, gc=False):
     ephemeral_1h_input_tokens: Tokens = None
@@ -40,6 +45,28 @@ class Counts(Struct, gc=False):
     output_tokens: Tokens = None
     cache_creation: Lifetimes | None = None
     iterations: "list[Counts] | None" = None
+    service_tier: Any = None
+    speed: Any = None
+
+
+def usage_of(counts: Counts, input_includes_cache: bool = False) -> Usage:
+    usage = Usage(*_TOKENS(counts), _long_writes(counts))
+    if passes := counts.iterations:  # with compaction, the top-level counts leave out the pass that compacted
+        totals = [sum(filter(None, each)) for each in zip(*map(_TOKENS, passes), strict=True)]
+        usage.input_tokens, usage.read_tokens, usage.write_tokens, usage.output_tokens = totals
+        usage.long_write_tokens = sum(map(_long_writes, passes)) or usage.long_write_tokens
+    if usage.input_tokens is not None and not input_includes_cache:
+        usage.input_tokens += (usage.read_tokens or 0) + (usage.write_tokens or 0)
+    return usage
+
+
+def _long_writes(counts: Counts) -> int:
+    return (counts.cache_creation and counts.cache_creation.ephemeral_1h_input_tokens) or 0
+
+
+def tier_of(counts: Counts) -> str | None:
+    """Fast mode has prices of its own, as a tier does."""
+    return "fast" if counts.speed == "fast" else label(counts.service_tier)
 
 
 def cut_message(cutter: Cutter, message: dict[str, Any]) -> None:
@@ -138,22 +165,10 @@ class Messages(WireFormat):
                 tally.made.append(objects.id_key(name))
 
     def count(self, tally: Tally) -> None:
-        counts, usage = typed(tally.counts, Counts), tally.outcome.usage
-        # With compaction, the top-level counts leave out the pass that compacted.
-        passes = [astuple(each)[:4] for each in counts.iterations or (counts,)]
-        totals = (
-            passes[0] if len(passes) == 1 else [sum(filter(None, each)) for each in zip(*passes, strict=True)]
-        )
-        usage.input_tokens, usage.read_tokens, usage.write_tokens, usage.output_tokens = totals
-        for each in counts.iterations or (counts,):
-            usage.long_write_tokens += (
-                each.cache_creation and each.cache_creation.ephemeral_1h_input_tokens
-            ) or 0
-        if usage.input_tokens is not None and not tally.reporting.input_includes_cache:
-            usage.input_tokens += (usage.read_tokens or 0) + (usage.write_tokens or 0)
+        counts = typed(tally.counts, Counts)
+        usage = tally.outcome.usage = usage_of(counts, bool(tally.reporting.input_includes_cache))
         usage.stated_usd = stated_usd(tally.counts)
-        fast = tally.counts.get("speed") == "fast"  # it has prices of its own, as a tier does
-        tally.outcome.service_tier = "fast" if fast else label(tally.counts.get("service_tier"))
+        tally.outcome.service_tier = tier_of(counts)
 
     def error(self, status: int, code: str, message: str) -> dict[str, Any]:
         kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
