@@ -123,6 +123,12 @@ def test_every_alert_is_seen_to_fire_and_to_stay_quiet():
     assert seen == {(rule["alert"], fires) for rule in RULES for fires in (True, False)}
 
 
+def test_the_manual_lists_every_alert():
+    table = (ROOT / "docs/deploy.md").read_text().partition("| Alert")[2].partition("\n\n")[0]
+    listed = {("Warmlane" + name, bool(bold)) for bold, name in re.findall(r"^\| (\**)`(\w+)`", table, re.M)}
+    assert listed == {(rule["alert"], rule["labels"]["severity"] == "critical") for rule in RULES}
+
+
 def test_the_dashboards_queries_parse(tmp_path):
     rules = [{"record": f"query{n}", "expr": as_sent(target["expr"])} for n, target in enumerate(TARGETS)]
     (path := tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))

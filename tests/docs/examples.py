@@ -6,16 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+import typer
+
+from warmlane.cli import app
+
 ROOT = Path(__file__).parents[2]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 INLINE = re.compile(r"`([^`\n]+)`")
-COMMAND = re.compile(r"(\w+=\S+ )*(warmlane|make|curl|docker|pytest|python) (?!-m$)")
+COMMAND = re.compile(r"(\w+=\S+ )*(warmlane|make|curl|docker|pytest|python|pip) (?!-m$)")
 
 
 @dataclass(frozen=True)
 class Example:
     place: str
-    language: str  # `inline` for a command in a sentence
+    language: str  # in a sentence: `inline` for a command, `fragment` for one without its `warmlane`
     text: str
 
     def commands(self):
@@ -42,10 +46,13 @@ def examples_in(name, text):
     for found in INLINE.finditer(prose):
         if name == "benchmarks.md" and found[1].split()[0] in BENCHMARKS:  # the page says how to run them
             yield Example(place(found), "inline", f"python -m benchmarks.{found[1]}")
+        elif found[1].split()[0] in SUBCOMMANDS and " --" in found[1]:
+            yield Example(place(found), "fragment", found[1])
         elif COMMAND.match(found[1]):
             yield Example(place(found), "inline", found[1])
 
 
+SUBCOMMANDS = typer.main.get_command(app).commands
 BENCHMARKS = {path.stem for path in (ROOT / "benchmarks").iterdir()}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # An example that stands twice is run once.

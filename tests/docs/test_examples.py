@@ -24,6 +24,7 @@ from tests.logs.samples import body
 from tests.support import processes
 from tests.support.background import fetch
 from tests.support.deploy_tools import output_of, program
+from tests.support.gateway import CHAT, chat
 from warmlane.cli import app
 from warmlane.config import Config
 from warmlane.gateway.server import running
@@ -50,10 +51,21 @@ def command(line, world):
     return NOT_RUN[name](line, words[1:], world)
 
 
-def warmlane(line, words, world):
+def subcommand_and_rest(words):
     target = typer.main.get_command(app)
     while words and words[0] in getattr(target, "commands", ()):
         target, words = target.commands[words[0]], words[1:]
+    return target, words
+
+
+def fragment(example, _):
+    target, words = subcommand_and_rest(example.text.partition(" -- ")[0].split())
+    known = {flag for each in target.params for flag in (*each.opts, *each.secondary_opts)}
+    assert {word for word in words if word.startswith("--")} <= known
+
+
+def warmlane(line, words, world):
+    target, words = subcommand_and_rest(words)
     if not words and (target.name in ("doctor", "plan") or any(each.required for each in target.params)):
         line += " --help"  # the text only names the command
     elif target.name == "serve" or "--dashboard" in words:
@@ -67,8 +79,10 @@ def warmlane(line, words, world):
 
 def server(line):
     port = processes.free_port()
-    with processes.running(["bash", "-uc", f"{line} --port {port}"], port, "/readyz"):
-        pass
+    with processes.running(["bash", "-uc", f"{line} --port {port}"], port, "/readyz") as started:
+        if "--upstream" in line:
+            fetch(started.url + CHAT, chat(model="qwen3-32b"))
+        assert not re.search(r"^warmlane_(state|ledger)_up\S* 0", fetch(f"{started.url}/metrics"), re.M)
 
 
 def bash(line, *_):
@@ -132,6 +146,11 @@ def part_of_the_suite(_, words, __):
     assert "-k" not in words or words[words.index("-k") + 1] in path.read_text()
 
 
+def pip(line, *_):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {name for names in re.findall(r"\[(.*?)]", line) for name in names.split(",")} <= extras.keys()
+
+
 def docker(_, words, __):
     if words[0] == "compose":
         assert f"compose {words[1]}" in output_of(program("docker-compose"), *words[1:], "--help")
@@ -156,7 +175,7 @@ def toml(example, world):
         if not upstream.keys() & {"url", "urls"}:
             upstream["url"] = world.localised("http://provider")
     settings = msgspec.convert(tables, Config)
-    own = msgspec.structs.replace(settings.server, host=HOST, port=0)
+    own = msgspec.structs.replace(settings.server, host=HOST, port=0, unready_s=0)
 
     async def start():
         async with running(msgspec.structs.replace(settings, server=own)) as gateway:
@@ -188,20 +207,15 @@ def output(example, _):
     )
 
 
-LANGUAGES = {
-    **dict.fromkeys(("sh", "console", "inline"), shell),
-    "toml": toml,
-    "json": opencode_settings,
-    "python": python,
-    "sql": sql,
-    "text": output,
-}
+LANGUAGES = {"sh": shell, "console": shell, "inline": shell, "fragment": fragment, "text": output}
+LANGUAGES |= {"toml": toml, "json": opencode_settings, "python": python, "sql": sql}
 RUN = {"warmlane": warmlane, "curl": curl, "export": export}
 # Each of these is only checked, for the reason beside it.
 NOT_RUN = {
     "python": benchmark,  # takes minutes; its own parser checks the flags
     "make": make,  # installs, or runs this suite; a dry run checks the target
     "pytest": part_of_the_suite,  # the tests must exist
+    "pip": pip,  # is run by tests/install; the extras must exist
     "docker": docker,  # needs an engine; Compose checks its own flags, and tests/deploy runs the files
     "claude": client,  # third-party; the base URL must lead to a host
     "aider": client,  # likewise
@@ -227,6 +241,14 @@ def world(started, monkeypatch):
         pytest.fail("the example tried to reach a host that the test did not start")
 
 
+def test_no_address_in_an_example_is_left_as_it_was(world):
+    text = "a=https://example.com/v1 'tcp://10.0.0.1:5557' sqlite:////var/lib/state.db -c /etc/x/w.toml"
+    places = rf"a=http://{HOST}:\d+/v1 'tcp://{HOST}:\d+' sqlite:///{world.folder}/state.db -c w.toml"
+    assert re.fullmatch(places, world.localised(text))
+    with pytest.raises(AssertionError):
+        world.localised("curl localhost:1/metrics")
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.place)
 def test_example(example, world):
     run_example(example, world)
@@ -242,6 +264,7 @@ def test_example(example, world):
         "Run `warmlane report --no-such-flag`.",
         "Run `warmlane no-such-command`.",
         "Run `python -m benchmarks.causes --no-such-flag`.",
+        "See `report --no-such-flag`.",
         "Run `make no-such-target`.",
         "```console\n$ warmlane plan break-even --read-factor 0.1\nIt saves 100%.\n```",
         "```toml\n[server]\nno_such_key = 1\n```",

@@ -86,7 +86,7 @@ class World(ExitStack):
         """With values for its placeholders, and a server of ours at every address."""
         for placeholder, value in PLACEHOLDERS.items():
             text = re.sub(re.escape(placeholder) + r"(?!\w)", value, text)
-        text = SYSTEM_FOLDER.sub("", text)
+        text = re.sub(r":///\S*?(?=[\w.-]+(?![^\s\"]))", f":///{self.folder}/", SYSTEM_FOLDER.sub("", text))
         text = ADDRESS.sub(self._stand_in, GATEWAY.sub("GATEWAY_URL", text))
         assert set(re.findall(rf"(?:{HOST}|localhost):\d+", text)) <= set(self._stand_ins.values()), text
         text = re.sub("GATEWAY_URL", lambda _: self.gateway.url, text)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import socket
+import subprocess
 import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +83,18 @@ def test_help_and_the_demo(home):
         "replicas"
     ]
     assert replicas["warmlane"]["hit_rate"] > replicas["scatter"]["hit_rate"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "scheme", "extra"), [("--state", "valkey", "valkey"), ("--ledger", "postgresql", "postgres")]
+)
+def test_a_missing_extra_is_named(installs, flag, scheme, extra):
+    home = installs[wheel].result()
+    with socket.create_server((processes.HOST, 0)) as unused:
+        url = f"{scheme}://{processes.HOST}:{unused.getsockname()[1]}/0"
+        command = [home / "venv/bin/warmlane", "serve", "--port", "0", flag, url]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, **outside(home))
+    assert done.returncode == 2 and f"[{extra}]" in done.stderr
 
 
 def test_serve_and_its_dashboard(home):
