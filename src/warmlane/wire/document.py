@@ -157,9 +157,13 @@ _UNCOUNTED = bytes(set(range(256)) - set(b'",[{'))
 
 def _has_too_many_values(text: bytes) -> bool:
     """Counts the commas and opening brackets outside strings, with no parsing, and stops early."""
+    starts = range(0, len(text), SLICE_BYTES)
+    at_most = accumulate(len(text[at : at + SLICE_BYTES].translate(None, _UNCOUNTED)) for at in starts)
+    if all(count <= MAX_VALUES for count in at_most):  # even with those inside strings
+        return False
     values = quotes = 0
     escape = b""
-    for start in range(0, len(text), SLICE_BYTES):
+    for start in starts:
         part = escape + text[start : start + SLICE_BYTES]
         if b"\\" in part:
             part = part.replace(b"\\\\", b"").replace(b'\\"', b"")
