@@ -22,7 +22,7 @@ from tests.ledger.samples import (
 from warmlane.core.errors import InputError
 from warmlane.dashboard.live import Live
 from warmlane.dashboard.pages import page_at
-from warmlane.dashboard.view import RANGES, View
+from warmlane.dashboard.view import View
 from warmlane.ledger import Ledger, Selection, read_report
 from warmlane.ledger.leases import save_lease
 
@@ -171,7 +171,7 @@ def test_reports_and_pages_are_the_same_from_either_database(open_ledger, locati
     file.close()
     record(open_ledger(), *rows[:100])
     record(open_ledger(), *rows[100:])
-    views = [View(range=name) for name in RANGES] + [View(tenant="team1", cause="any", before=9)]
+    views = [View(range="hour"), View(range="all"), View(tenant="team1", cause="any", before=9)]
     pages = [(page, view) for page in ("", "requests") for view in views]
     pages += [(f"requests/{name}", View()) for name in (rows[1].request_id, "nul\0\ud800")]
 

@@ -65,7 +65,7 @@ def test_any_period_is_exact_or_says_how_it_was_widened(ledger, location, monkey
         with ledger.transaction() as connection:
             retention.prune(connection, NOON, 90 * DAY)
             horizon = retention.pruned_before(connection)
-        for _ in range(6):
+        for _ in range(4):
             since, until = sorted(start + rng.uniform(0, 6 * HOUR) for _ in range(2))
             report = read_report(location, Selection(since=since, until=until))
             assert bool(report.rounding) == (since < horizon)

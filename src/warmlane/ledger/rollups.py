@@ -11,7 +11,6 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Dialect,
-    FromClause,
     Select,
     Table,
     case,
@@ -83,23 +82,20 @@ class Rollup:
     measures: dict[str, ColumnElement[Any]]
     condition: ColumnElement[bool]  # which attempts it counts
 
-    def between(self, since: float, until: float, spans: tuple[int, ...] = SPANS) -> Iterator[FromClause]:
-        """Rows of sums that together count each attempt in the period once."""
+    def between(self, since: float, until: float, spans: tuple[int, ...] = SPANS) -> Iterator[Select[Any]]:
+        """Queries for rows of sums that together count each attempt in the period once."""
         if since >= until:
             return
         if not spans:
-            # As a CTE, it is summed once however often a statement reads it.
-            yield self.by_minute().where(_row.started_at >= since, _row.started_at < until).cte()
+            yield self.by_minute().where(_row.started_at >= since, _row.started_at < until)
             return
         span, finer, columns = spans[0], spans[1:], self.table.c
         first, last = ceil(since / span) * span, floor(until / span) * span
         if first >= last:
             yield from self.between(since, until, finer)
             return
-        yield (
-            select(*columns["start", *self.dimensions, *self.measures])
-            .where(columns.span_s == span, columns.start >= first, columns.start < last)
-            .subquery()
+        yield select(*columns["start", *self.dimensions, *self.measures]).where(
+            columns.span_s == span, columns.start >= first, columns.start < last
         )
         yield from self.between(since, first, finer)
         yield from self.between(last, until, finer)

@@ -23,8 +23,11 @@ class Selection(Struct, frozen=True, kw_only=True):
 
     def sources(self, rollup: Rollup, spans: tuple[int, ...] = SPANS) -> list[FromClause]:
         """Rows of sums, none longer than the first span, that count each selected attempt once."""
-        parts = rollup.between(*self._period(), spans)
-        return [part.select().where(*self._named(part.c)).subquery() for part in parts]
+        parts = list(rollup.between(*self._period(), spans))
+        parts = [part.where(*self._named(part.selected_columns)) for part in parts]
+        # The first has the longest span, and is read in place. The ends are costly, so are worked out once.
+        middle: list[FromClause] = [part.subquery() for part in parts[:1]]
+        return [*middle, union_all(*parts[1:]).cte()] if parts[1:] else middle
 
     def widened(self, pruned_before: int) -> Self:
         """An end that lies among deleted rows moves outwards to a whole hour."""
