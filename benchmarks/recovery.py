@@ -1,4 +1,7 @@
-"""Kill, restart and add a real vLLM replica under moderate load, and time the hit rate's return."""
+"""Kill, restart and add a real vLLM replica under moderate load, and time the hit rate's return.
+
+Warm conversations do not move, so new users arrive with the added replica, which should take its share.
+"""
 
 import argparse
 import asyncio
@@ -19,10 +22,11 @@ from benchmarks.fleet.settings import CACHE_BLOCKS
 from tests.support import processes, vllm
 from tests.support.gateway import CHAT, pool
 
-USERS, WINDOW_S, WATCH_S, TARGET = 16, 10, 25, 0.9
+USERS, NEWCOMERS, WINDOW_S, WATCH_S, TARGET = 16, 6, 10, 25, 0.9
+RELOAD_S = 0.5
 
 
-async def play(http, url, requests, replies, failures):
+async def play(http, url, requests, replies, failures, served_by):
     for request in requests:
         await asyncio.sleep(request.pause_s)
         reply = None
@@ -32,6 +36,7 @@ async def play(http, url, requests, replies, failures):
                 if reply.status != 200:
                     failures.append("unanswered")
                 elif cached:
+                    served_by.append(reply.headers["x-warmlane-upstream"])
                     replies.append(
                         (time.monotonic(), int(cached.split(b"}")[0].split(b",")[0]), request.prompt_tokens)
                     )
@@ -73,15 +78,23 @@ async def measure(stack, config):
         "restarted": lambda: replica(int(second.url.rpartition(":")[2])),
         "added": add,
     }
-    sessions, replies, failures = workload.sessions(), [], []
+    sessions, replies, failures, load = workload.sessions(), [], [], []
     async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as http:
-        users = [
-            play(http, gateway.url, workload.user(sessions, 1, n), replies, failures)
-            for n in range(USERS)
-        ]
-        load = asyncio.gather(*users)
+
+        def join(numbers):
+            served_by, users = [], (workload.user(sessions, 1, number) for number in numbers)
+            load.extend(
+                asyncio.create_task(play(http, gateway.url, each, replies, failures, served_by))
+                for each in users
+            )
+            return served_by
+
+        join(range(USERS))
         for name, event in events.items():
             await asyncio.to_thread(event)
+            if event is add:
+                await asyncio.sleep(RELOAD_S)
+                newcomers = join(range(USERS, USERS + NEWCOMERS))
             began, before = time.monotonic(), len(replies)
             await asyncio.sleep(WATCH_S)
             while not (found := recovered_after(replies, began)) and time.monotonic() - began < 60:
@@ -92,11 +105,12 @@ async def measure(stack, config):
                 flush=True,
             )
             failures.clear()
-        load.cancel()
-        await asyncio.gather(load, return_exceptions=True)
-    print(
-        "prompt tokens by replica:", *(vllm.counters([each.url])["prompt"] for each in (first, second, third))
-    )
+        for user in load:
+            user.cancel()
+        await asyncio.gather(*load, return_exceptions=True)
+    taken = sum(name.endswith(third.url.removeprefix("http://")) for name in newcomers)
+    verdict = "" if newcomers and 3 * taken >= len(newcomers) else "MISS: "
+    print(f"{verdict}the added replica served {taken} of the newcomers' {len(newcomers)} requests")
 
 
 def main():

@@ -20,7 +20,7 @@ SETTINGS = {
     "agent 0.6M, 50 users": ("agent", Setup(users=50)),
     "agent 2.4M, 190 users": ("agent", Setup(users=190, cache_tokens=2_400_000)),
 }
-TARGETS = ("Hits / pooled", "TTFT / llm-d sticky", "TTFT / smg")
+TARGETS = ("Hits / pooled", "TTFT / llm-d sticky", "TTFT / the better of smg and sglang")
 
 
 @cache
@@ -36,21 +36,22 @@ def mean(runs):
 def ratios(figures, name):
     ours = figures["warmlane"]
     hits = ours.hit_rate / figures["pooled"].hit_rate
-    sticky, smg = (ours.ttft_mean_s / figures[peer].ttft_mean_s for peer in ("llm_d_sticky", "smg"))
+    sticky = ours.ttft_mean_s / figures["llm_d_sticky"].ttft_mean_s
+    smg = ours.ttft_mean_s / min(figures[peer].ttft_mean_s for peer in ("smg", "sglang"))
     checks = (hits, hits >= 0.95), (sticky, sticky <= 0.9), (smg, smg <= 0.4 or name != "chat")
     return [f"{'' if met else 'MISSED '}{ratio:.3f}" for ratio, met in checks]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="N")
     parser.add_argument("--only", default="", help="run the settings whose name holds this")
     options = parser.parse_args()
     summary, out = table("Warmlane, simulated", *TARGETS), console()
     for label, (name, setup) in SETTINGS.items():
         if options.only not in label:
             continue
-        seeds = range(1, options.seeds + 1)
+        seeds = options.seeds
         runs = [compare(load(name), list(POLICIES), replace(setup, seed=seed)) for seed in seeds]
         figures = {policy: mean([run[policy] for run in runs]) for policy in runs[0]}
         grid = table("Policy", *HEADINGS)

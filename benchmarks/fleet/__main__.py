@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchmarks.fleet import measure, policies, replicas, results, tables, workload
+from benchmarks.fleet import measure, policies, replayed, replicas, results, tables, workload
 from benchmarks.fleet.settings import CACHE_BLOCKS, REPLICAS, SETTINGS
 from benchmarks.harness import gateways
 from tests.support import vllm
@@ -46,6 +46,14 @@ def make_parser():
         metavar="S",
         help="Warmlane's, in trace seconds (default: %(default)s); 0 leaves it unconfigured",
     )
+    add(
+        "--smg-poll",
+        type=int,
+        choices=range(1, 11),
+        default=10,
+        metavar="S",
+        help="wall seconds between smg's polls of load (default: its own, %(default)s); 1 suits this clock",
+    )
     add("--results", type=Path, metavar="FILE", help="append each run here, and skip those already there")
     add("--again", action="store_true", help="repeat the selected runs even if --results has them")
     add("--summarize", action="store_true", help="run nothing, and show what --results has")
@@ -76,7 +84,8 @@ def timing(name, options):
 
 def conditions(name, policy, options):
     """What a run must share with an earlier one to be the same run."""
-    return timing(name, options) | ({"deadline_s": options.deadline} if policy == "warmlane" else {})
+    own = {"warmlane": {"deadline_s": options.deadline}, "smg": {"poll_s": options.smg_poll}}
+    return timing(name, options) | own.get(policy, {})
 
 
 def pending(runs, options):
@@ -123,6 +132,8 @@ def run_all(cases, options):
                     run = {"setting": name, "policy": policy, "seed": seed}
                     run |= conditions(name, policy, options)
                     run |= measure.run(policy, setting, seed, urls, sessions, options)
+                    if policy == "smg":
+                        run["replayed_hit_rate"] = replayed.smg_hit_rate(setting, seed, options.smg_poll)
                     yield run | {"wall_s": time.monotonic() - began}
 
 

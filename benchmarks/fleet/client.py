@@ -57,7 +57,7 @@ class Client:
         async with self.http.post(url, data=request.body, headers=headers) as response:
             if response.status != 200:
                 await response.read()
-                return str(response.status), float(response.headers.get("retry-after", RETRY_S))
+                return str(response.status), retry_after_s(response.headers)
             reply = bytearray()
             async for chunk in response.content.iter_any():
                 reply += chunk
@@ -69,3 +69,10 @@ class Client:
         if (usage := PROMPT_TOKENS.search(reply)) and int(usage[1]) != request.prompt_tokens:
             raise RuntimeError(f"a prompt meant to be {request.prompt_tokens} tokens was {int(usage[1])}")
         return None, 0
+
+
+def retry_after_s(headers):
+    """As OpenAI's SDK reads it."""
+    if "retry-after-ms" in headers:
+        return float(headers["retry-after-ms"]) / 1000
+    return float(headers.get("retry-after", RETRY_S))

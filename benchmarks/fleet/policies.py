@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def start(policy, urls, cache, options):
     if policy == "warmlane":
         return warmlane(urls, options.deadline)
     if policy == "smg":
-        return gateways.peer("smg", options.peers, urls)
+        return smg(options.peers, urls, options.smg_poll)
     if policy == "sticky":
         return vllm_router(options.peers, urls, ["--policy", "sticky_least_loaded"])
     config = PROGRAM_SCHEDULING | {"token_capacity_per_dp_rank": CACHE_BLOCKS[cache] * vllm.BLOCK_TOKENS}
@@ -65,9 +66,22 @@ def warmlane(urls, deadline_s):
 
 
 @contextmanager
+def smg(folder, urls, poll_s):
+    flags = ["launch", "--policy", "cache_aware", "--disable-tokenizer-autoload", "--log-level", "warn"]
+    with router("smg", folder, urls, [*flags, "--load-monitor-interval", poll_s]) as server:
+        # Its first poll may miss a replica, which then gets next to nothing until the second.
+        time.sleep(poll_s + 1)
+        yield server
+
+
 def vllm_router(folder, urls, flags):
+    return router("vllm-router", folder, urls, [*flags, "--log-level", "warning"])
+
+
+@contextmanager
+def router(name, folder, urls, flags):
     port = processes.free_port()
-    command = [gateways.program("vllm-router", folder), *flags, "--log-level", "warning"]
+    command = [gateways.program(name, folder), *flags]
     command += [*gateways.router_flags(urls), "--host", processes.HOST, "--port", port]
     with tempfile.TemporaryDirectory() as home:
         env = {"PATH": os.environ["PATH"], "HOME": home, **gateways.OFFLINE}

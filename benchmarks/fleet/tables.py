@@ -20,6 +20,7 @@ COLUMNS = {
 }
 MIN_WIDTH = 120
 BUSY_MACHINE = 0.8
+REPLAY_GAP = 10
 LEGEND = f"""\
 Means over seeds. Requests are per second on the wall; waits are in trace seconds, {TIME_SCALE} to each of
 those, with unfinished waits included. The longest wait and unserved users cover the warm-up too.
@@ -44,6 +45,11 @@ def means(runs):
 def remarks(policy, runs):
     if setbacks := sum((Counter(run["setbacks"]) for run in runs), Counter()):
         yield f"{policy} had requests sent again, after: {dict(setbacks)}"
+    if policy == "smg":
+        pairs = (f"seed {run['seed']} {run['hit_rate']:.0%} / {run['replayed_hit_rate']:.0%}" for run in runs)
+        gap = 100 * abs(fmean(run["hit_rate"] - run["replayed_hit_rate"] for run in runs))
+        yield f"smg's hits, real / replayed on the same sessions: {', '.join(pairs)}"
+        yield f"points between their means: {gap:.1f}, target ≤ {REPLAY_GAP}{VERDICTS[gap <= REPLAY_GAP]}"
     if (busiest := max(run["cpu_machine"] for run in runs)) > BUSY_MACHINE:
         yield f"[yellow]{policy} had a run with the machine {busiest:.0%} busy, which may have limited it[/]"
 

@@ -39,14 +39,27 @@ def test_session_hash_stays_until_its_load_bound():
 
 
 @pytest.mark.parametrize(("shared", "load", "stays"), [(4, 64, True), (3, 1, False), (10, 65, False)])
-def test_smg_follows_a_match_over_30_percent_while_load_is_balanced(shared, load, stays):
-    router, warm, cold = fleet("smg")
+def test_sglang_follows_a_match_over_30_percent_while_load_is_balanced(shared, load, stays):
+    router, warm, cold = fleet("sglang")
     warm.in_flight = load
     assert choice(router, turn(*range(shared), *range(100 + shared, 110))) is (warm if stays else cold)
 
 
-def test_smg_does_not_learn_of_evictions():
-    router, warm, _ = fleet("smg")
+@pytest.mark.parametrize(
+    ("shared", "load", "waiting", "stays"),
+    [(4, 8, 7, True), (3, 1, 1, False), (10, 9, 1, False), (10, 8, 8, False)],
+)
+def test_smg_leaves_a_match_for_a_crowd_or_a_polled_queue(shared, load, waiting, stays):
+    router, warm, cold = fleet("smg")
+    warm.in_flight = load
+    warm.waiting.extend([None] * waiting)
+    router.poll()
+    assert choice(router, turn(*range(shared), *range(100 + shared, 110))) is (warm if stays else cold)
+
+
+@pytest.mark.parametrize("policy", ["sglang", "smg"])
+def test_a_tree_does_not_learn_of_evictions(policy):
+    router, warm, _ = fleet(policy)
     warm.cache.idle.clear()
     warm.in_flight = 5
     assert choice(router) is warm

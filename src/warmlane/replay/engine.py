@@ -88,7 +88,7 @@ class Engine:
         self.on_finished: Callable[[Job], object] = lambda job: None
         self.in_flight = self.queued_tokens = self.computed_tokens = 0
         self._clock, self._tokens_per_s = clock, tokens_per_s
-        self._waiting: deque[Job] = deque()
+        self.waiting: deque[Job] = deque()
         self._prefilling: deque[Job] = deque()
         self._decoding: list[Job] = []
         self._busy, self._version = False, 0
@@ -98,7 +98,7 @@ class Engine:
         job.queued_tokens = job.tokens - self.match(job.turn)
         self.in_flight += 1
         self.queued_tokens += job.queued_tokens
-        self._waiting.append(job)
+        self.waiting.append(job)
         if not self._busy:
             self._step()
         elif self._coasting:  # cut the run of steps short
@@ -135,7 +135,7 @@ class Engine:
 
     def _admit(self) -> float:
         """Start the next request if it fits. Returns the time that this takes."""
-        cache, job = self.cache, self._waiting[0] if self._waiting else None
+        cache, job = self.cache, self.waiting[0] if self.waiting else None
         if not job or (
             cache.pins
             and cache.pinned_tokens + cache.unpinned(job.turn) + job.turn.output_tokens > cache.capacity
@@ -143,7 +143,7 @@ class Engine:
             return 0
         job.position = job.hit_tokens = min(cache.match(job.turn), job.tokens - 1)
         cache.pin(job.turn)
-        self._prefilling.append(self._waiting.popleft())
+        self._prefilling.append(self.waiting.popleft())
         return ADMISSION_S + ADMISSION_S_PER_TOKEN * job.tokens
 
     def _end_at(self, at: float, steps: int, prefilled: list[Job]) -> None:

@@ -20,6 +20,7 @@ POLICIES: dict[str, type[peers.Router]] = {
     "warmlane": Warmlane,
     "round_robin": peers.RoundRobin,
     "session_hash": peers.SessionHash,
+    "sglang": peers.Sglang,
     "smg": peers.Smg,
     "llm_d_sticky": peers.LlmdSticky,
     "dynamo": peers.Dynamo,
@@ -53,12 +54,17 @@ class Figures(Struct):
 
 class Run:
     def __init__(
-        self, trace: Trace, policy: str, setup: Setup, advance: Callable[[float], None] = lambda _: None
+        self,
+        trace: Trace,
+        policy: str | type[peers.Router],
+        setup: Setup,
+        advance: Callable[[float], None] = lambda _: None,
     ) -> None:
         """`advance` hears of each further share of the run."""
         self.clock, self.jobs, self._rng = VirtualClock(), list[Job](), random.Random(setup.seed)
         engines = [Engine(self.clock, setup.cache_tokens, setup.tokens_per_s) for _ in range(setup.replicas)]
-        self._router = POLICIES[policy](engines, self.clock, random.Random(setup.seed))
+        router = POLICIES[policy] if isinstance(policy, str) else policy
+        self._router = router(engines, self.clock, random.Random(setup.seed))
         for engine in engines:
             engine.on_first_token, engine.on_finished = self._router.first_token, self._finished
         if trace.sessions:

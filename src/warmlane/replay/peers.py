@@ -1,10 +1,10 @@
-"""Other routers' policies, written from their documentation. All but smg see the engines' true caches."""
+"""Other routers' policies, written from their documentation. Some see the engines' true caches."""
 
 import random
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import cycle
-from math import ceil
+from math import ceil, sqrt
 
 from warmlane.replay.clock import VirtualClock
 from warmlane.replay.engine import STEP_TOKENS, Engine, Job
@@ -49,8 +49,8 @@ class SessionHash(Router):
         return next(engine for engine in order if engine.in_flight < limit)
 
 
-class Smg(Router):
-    """SGLang's `cache_aware`, with its command line's defaults. Its tree never learns of evictions."""
+class Sglang(Router):
+    """SGLang's `cache_aware`, from which smg grew. Its tree never learns of evictions."""
 
     def __init__(self, engines: Sequence[Engine], clock: VirtualClock, rng: random.Random) -> None:
         super().__init__(engines, clock, rng)
@@ -67,6 +67,44 @@ class Smg(Router):
         )
         chosen = owner or min(self.shuffled(), key=lambda engine: engine.in_flight)
         self._owners.update(dict.fromkeys(ids, chosen))
+        return chosen
+
+
+class Smg(Router):
+    """smg 1.13's `cache_aware`, with its command line's defaults. Its tree never learns of evictions."""
+
+    REQUEST_S = 1024 / 2000  # what it takes any request to cost
+    poll_s: float = 10
+
+    def __init__(self, engines: Sequence[Engine], clock: VirtualClock, rng: random.Random) -> None:
+        super().__init__(engines, clock, rng)
+        self._holders: dict[int, int] = {}  # of each segment, a bit for each engine
+        self._bits = {engine: 1 << number for number, engine in enumerate(engines)}
+        self.poll()
+
+    def poll(self) -> None:
+        """Its idea of each engine's wait, and of who is overloaded, stands until the next poll."""
+        self._waits, self._overloaded = dict[Engine, float](), set[Engine]()
+        for engine in self.engines:
+            used = min(0.999, engine.cache.pinned_tokens / engine.cache.capacity)
+            self._waits[engine] = self.REQUEST_S * len(engine.waiting) + 0.15 * used / (1 - used)
+            if len(engine.waiting) >= 8 or used >= 0.8:
+                self._overloaded.add(engine)
+        self.clock.call_at(self.clock.now + self.poll_s, self.poll)
+
+    def choose(self, job: Job) -> Engine:
+        ids, holders, engines = job.turn.ids, self._holders, self.shuffled()
+        fit = [engine for engine in engines if engine not in self._overloaded]
+        fit = fit or [min(engines, key=lambda engine: engine.in_flight)]
+        depth = next((index for index, each in enumerate(ids) if each not in holders), len(ids))
+        matched = holders[ids[depth - 1]] if depth and job.turn.ends[depth - 1] > 0.3 * job.tokens else 0
+        mean = sum(engine.in_flight for engine in fit) / len(fit)
+        spills_above = max(1.5 * mean, mean + min(64, max(4, 2 * sqrt(mean))))
+        warm = [engine for engine in fit if matched & self._bits[engine] and engine.in_flight <= spills_above]
+        chosen = min(warm or fit, key=self._waits.__getitem__)
+        self._waits[chosen] += self.REQUEST_S
+        bit = self._bits[chosen]
+        holders.update({each: holders.get(each, 0) | bit for each in ids})
         return chosen
 
 
