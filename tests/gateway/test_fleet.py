@@ -8,6 +8,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from tests.engines.test_kv_events import Publisher, removed, stored
 from tests.support import processes
 from tests.support.gateway import CHAT, answer, chat, pool, words
 from warmlane import config
@@ -238,3 +239,49 @@ async def test_sighup_reloads_the_file_and_a_bad_one_changes_nothing(scripted, t
             return latest
 
     assert (await asyncio.to_thread(drive)).endswith(hosts[1].url.removeprefix("http://"))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+async def test_a_shared_tier_keeps_a_moved_conversation_out_of_the_room(gateway, scripted, shared):
+    hosts = [engine(await scripted(), vllm_pages()) for _ in range(2)]
+    tier = f"shared_cache = {str(shared).lower()}"
+    client = await gateway("[routing]\npoll_s = 0.02\n" + pool("vllm", hosts, tier))
+    replicas = client.services.dispatcher.replicas.by_name
+    await until(lambda: [each.shadow.capacity for each in replicas.values()] == [CAPACITY] * 2)
+    await client.post(chat(opening := words(6000)))
+    [other] = [host for host in hosts if not host.prompts]
+    other.gate.clear()
+    filler = asyncio.create_task(client.post(chat(words(8000, 1))))
+    await until(lambda: other.prompts)
+    [home] = [each for each in client.services.routes.upstreams if each.origin != other.url]
+    health = client.services.dispatcher.health
+    rests = health.rests
+    health.rests = lambda target, *rest: (
+        (float("inf"), 0) if target.name == home.name else rests(target, *rest)
+    )
+    turn, fleet = (
+        asyncio.create_task(client.post(chat(opening, "yes", "go on"))),
+        client.services.waiting.fleet,
+    )
+    await until(lambda: fleet.room or len(other.prompts) == 2)
+    assert len(fleet.room) == (not shared)
+    other.gate.set()
+    assert (await filler).status == (await turn).status == 200
+    assert len(other.prompts) == 2
+
+
+async def test_kv_events_tell_the_gateway_of_a_cleared_cache_and_of_its_size(gateway, scripted, stack):
+    host, publisher = await scripted(), Publisher(stack, topic_in_replay=True)
+    events = f'kv_events."{host.url}".endpoint = "{publisher.live.last_endpoint.decode()}"'
+    client = await gateway("[routing]\npoll_s = 0\n" + pool("vllm", [host], events))
+    await publisher.live.recv()  # the gateway has subscribed
+    await client.post(body := chat(words(2000)))
+    await client.post(body)
+    [replica] = client.services.dispatcher.replicas.by_name.values()
+    await publisher.send(0, {"type": "AllBlocksCleared"})
+    await until(lambda: not replica.shadow.used)
+    await client.post(body)
+    assert [row["predicted_read_tokens"] > 0 for row in await client.rows()] == [False, True, False]
+    await publisher.send(1, *(stored(block) for block in range(101)), removed(0))
+    await until(lambda: replica.shadow.capacity)
+    assert replica.shadow.capacity == 100 * 16

@@ -1,29 +1,86 @@
+from math import inf
+
 from tests.replay.samples import turn
 from warmlane.catalog import Catalog
+from warmlane.core import admission
 from warmlane.core.plan import Policy, Pool, Target
 from warmlane.core.spending import Allowance
 from warmlane.replay.ours import prompt_of
+from warmlane.state import fleet
 from warmlane.state.dispatcher import Dispatcher
-from warmlane.state.fleet import Fleet, Ticket
 from warmlane.state.flight import Caller
+from warmlane.state.line import Ticket
+
+
+class OneReplica:
+    """Its cache holds one of these prompts."""
+
+    def __init__(self):
+        contract = Catalog().provider("vllm").contract("m", "chat")
+        target = Target(
+            name="a", model="m", account="a", self_hosted=True, contract=contract, rates=lambda *_: None
+        )
+        self.pool, self.dispatcher = Pool([target], Policy()), Dispatcher(now=1)
+        self.dispatcher.replicas["a"].shadow.report(10_000)
+        self.fleet, self.decided = fleet.Fleet(self.dispatcher), []
+
+    def submit(self, number, tenant=None, size=8000):
+        now, caller = 1 + number / 100, Caller(tenant)
+        plan = self.dispatcher.plan(prompt_of(turn(number, size=size)), self.pool, caller, now, Allowance())
+        ticket = Ticket(plan, caller, 1, now, streamed=True)
+        ticket.on_verdict = lambda: self.decided.append(ticket)
+        self.fleet.submit(ticket, now)
+        return ticket
+
+    def finish(self, number):
+        self.dispatcher.settle(self.decided[number].flight, 2 + number)
+        self.fleet.pump(2 + number)
 
 
 def test_a_tenant_with_a_long_line_does_not_keep_another_waiting():
-    contract = Catalog().provider("vllm").contract("m", "chat")
-    target = Target(
-        name="a", model="m", account="a", self_hosted=True, contract=contract, rates=lambda *_: None
-    )
-    pool, dispatcher = Pool([target], Policy()), Dispatcher(now=1)
-    dispatcher.replicas["a"].shadow.report(10_000)
-    fleet, sent = Fleet(dispatcher), []
+    one = OneReplica()
     for number, tenant in enumerate(["bulk"] * 5 + ["other"]):
-        now, caller = 1 + number / 100, Caller(tenant)
-        plan = dispatcher.plan(prompt_of(turn(number, size=8000)), pool, caller, now, Allowance())
-        ticket = Ticket(plan, caller, 1, now, streamed=True)
-        ticket.on_verdict = lambda ticket=ticket: sent.append(ticket)
-        fleet.submit(ticket, now)
+        one.submit(number, tenant)
     for number in range(5):
-        assert len(sent) == number + 1
-        dispatcher.settle(sent[number].flight, 2 + number)
-        fleet.pump(2 + number)
-    assert [ticket.caller.tenant for ticket in sent].index("other") == 2
+        assert len(one.decided) == number + 1
+        one.finish(number)
+    assert [ticket.caller.tenant for ticket in one.decided].index("other") == 2
+
+
+def test_a_shorter_prompt_passes_one_that_came_just_before():
+    one = OneReplica()
+    first, _, shorter = one.submit(0), one.submit(1, size=9000), one.submit(2, size=7000)
+    one.finish(0)
+    assert one.decided == [first, shorter]
+
+
+def test_a_newcomer_costs_the_same_however_long_the_line(monkeypatch):
+    one, looks = OneReplica(), []
+    for number in range(300):
+        one.submit(number)
+    due_at = Ticket.due_at.fget
+    monkeypatch.setattr(Ticket, "due_at", property(lambda ticket: looks.append(ticket) or due_at(ticket)))
+    monkeypatch.setattr(one.dispatcher, "rechoose", lambda *args: looks.append(args))
+    one.submit(300)
+    assert len(looks) < 20
+    assert len(one.fleet.room) == 300
+
+
+def test_past_the_bound_the_tenant_with_most_waiting_loses_its_newest(monkeypatch):
+    monkeypatch.setattr(fleet, "MAX_QUEUED_BYTES", 3)
+    one = OneReplica()
+    tickets = [one.submit(number, tenant) for number, tenant in enumerate(["bulk"] * 4 + ["other"])]
+    assert [ticket.verdict for ticket in tickets] == ["go", "waiting", "waiting", "refused", "waiting"]
+
+
+def test_a_line_is_hurried_sooner_if_long_later_if_caches_turn_over_slowly_and_not_for_ever():
+    sessions = admission.Sessions()
+
+    def hurry_at(waiting, capacity):
+        return sessions.hurry_at([(0, 1000)] * waiting, 0, capacity, 0.01, deadline_s=240)
+
+    assert 0 < hurry_at(10, 1000) < hurry_at(1, 1000) < 300 < hurry_at(1, 100_000)
+    sessions.admit(10_000, 1, cold=True)
+    assert hurry_at(10, 1000) == inf
+    sessions.admit(10_000, 1, cold=False)
+    assert hurry_at(10, 1000) < 300

@@ -110,6 +110,7 @@ class Candidate(Struct, eq=False, gc=False):
     # Filled in by the decision:
     read: Entry | None = None
     warm_tokens: int = 0
+    stalls: float = 0  # the wait, as work, that its prefill would cause conversations about to return there
     work: float = 0
     bill: float = 0  # for the whole conversation, in dollars or seconds
 

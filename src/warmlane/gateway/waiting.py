@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from warmlane.gateway.refusal import Refusal
-from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet, Ticket
+from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet
 from warmlane.state.flight import Flight
+from warmlane.state.line import Ticket
 
 
 class Waiting:

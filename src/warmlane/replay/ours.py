@@ -18,8 +18,9 @@ from warmlane.replay.engine import Engine, Job
 from warmlane.replay.peers import Router
 from warmlane.replay.traces import Turn
 from warmlane.state.dispatcher import Dispatcher
-from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet, Ticket
+from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet
 from warmlane.state.flight import Caller, Flight
+from warmlane.state.line import Ticket
 
 MODEL = "replayed"
 

@@ -6,11 +6,8 @@ cache, each then pushes out another just before that one returns. Keeping some o
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from operator import attrgetter
-from typing import Literal
 
-from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from warmlane.core import admission
@@ -19,53 +16,46 @@ from warmlane.core.placement import prefill_work
 from warmlane.core.plan import Candidate, Plan
 from warmlane.core.recent import Recent
 from warmlane.state.dispatcher import Dispatcher
-from warmlane.state.flight import Caller, Flight
+from warmlane.state.flight import Flight
+from warmlane.state.line import Line, Ticket, Verdict
 
 MAX_QUEUED_BYTES = 512 * 2**20
 RETRY_AFTER_SHARE = 1 / 48  # of the deadline
-
-Verdict = Literal["waiting", "go", "refused", "replan"]
-
-
-class Ticket(Struct, eq=False):
-    plan: Plan
-    caller: Caller
-    size: int
-    arrived_at: float
-    streamed: bool
-    on_verdict: Callable[[], object] | None = None
-    verdict: Verdict = "waiting"
-    flight: Flight | None = None  # once it has a target
-    since: float = 0  # earlier than its arrival, if it was refused before
+STEP_SHARE = 1 / 200  # of the deadline: places also fall free merely by time passing
 
 
 class Fleet:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher, self._replicas = dispatcher, dispatcher.replicas
-        self.room: list[Ticket] = []
+        self._lines: defaultdict[Sessions, Line] = defaultdict(Line)
         self.queues: dict[str, list[Ticket]] = {}
         self.queued_bytes = self._refused = 0
-        self._sessions: defaultdict[str, Sessions] = defaultdict(Sessions)
+        self._bytes: Counter[str | None] = Counter()  # held for each tenant
+        self._held: defaultdict[str | None, dict[Ticket, None]] = defaultdict(dict)  # newest last
         self._seniority: Recent[int, float] = Recent(10_000)
         self._served: Counter[str | None] = Counter()  # work let through for each tenant, during this rush
+
+    @property
+    def room(self) -> list[Ticket]:
+        return [ticket for line in self._lines.values() for ticket in line.by_due]
 
     def submit(self, ticket: Ticket, now: float) -> None:
         """Gives the ticket its verdict now, or later from `pump`."""
         plan, first = ticket.plan, ticket.plan.candidates[0]
-        sessions, ticket.since = self._sessions_of(plan), ticket.arrived_at
+        sessions, ticket.since = self._replicas.sessions_of(plan), ticket.arrived_at
         guarded = first.target.self_hosted and plan.allowance is not None and plan.pool.policy.deadline_s > 0
         if self._refused and first.is_cold(plan.prompt):
             ticket.since = self._seniority.get(_key(plan)) or ticket.since
         if plan.match.continues and ticket.since == now:
             sessions.came_back(plan.prompt.tokens_at(plan.match.depth), self._pause_s(plan, now), now)
         if guarded and self._is_cold_session(plan, sessions):
-            self.room.append(ticket)
+            self._join(ticket, sessions)
         else:
             self._assign(ticket, first, now)
             if not guarded or (first.target.name not in self.queues and self._opens_at(first) <= now):
                 return self._go(ticket, now)
             self._enqueue(ticket, first)
-        self.queued_bytes += ticket.size
+        self._hold(ticket)
         self.pump(now)
         if ticket.verdict == "waiting" and self.queued_bytes > MAX_QUEUED_BYTES:
             self._refuse(self._surplus(), now)
@@ -75,40 +65,50 @@ class Fleet:
         """Its client has gone before it was sent."""
         if ticket.verdict == "waiting":
             self._remove(ticket)
+            self._release(ticket)
         if ticket.flight and ticket.verdict in ("waiting", "go"):
             self._dispatcher.settle(ticket.flight, now)
 
     def dismiss(self, verdict: Verdict, now: float) -> None:
         """End every wait, when the fleet has changed or the gateway stops."""
-        for ticket in self._waiting():
+        for ticket in [ticket for held in self._held.values() for ticket in held]:
             self.leave(ticket, now)
             self._tell(ticket, verdict)
 
     def finished(self, flight: Flight, now: float) -> None:
-        self._sessions_of(flight.plan).finish(flight.prompt.tokens, now, flight.plan.pool.policy.deadline_s)
+        self._replicas.sessions_of(flight.plan).finish(
+            flight.prompt.tokens, now, flight.plan.pool.policy.deadline_s
+        )
 
     def pump(self, now: float) -> None:
         """Let through whatever can go. Call it when a first token or a reply has come, and at `next_at`."""
         for name in list(self.queues):
             self._feed(name, now)
-        if self.room:
-            self._admit(now)
+        for sessions, line in list(self._lines.items()):
+            self._admit(line, sessions, now)
         if not self.queued_bytes and self._served:
             self._served.clear()
 
     def next_at(self, now: float) -> float | None:
-        tickets = [queue[0] for queue in self.queues.values()] + self.room[:1]
+        tickets = [queue[0] for queue in self.queues.values()]
+        tickets += [line.by_due[0] for line in self._lines.values()]
         if not tickets:
             return None
-        # Places also fall free merely by time passing, so we look again now and then.
-        step_s = min(ticket.plan.pool.policy.deadline_s for ticket in tickets) / 200
+        step_s = min(ticket.plan.pool.policy.deadline_s for ticket in tickets) * STEP_SHARE
         opens = [self._opens_at(ticket.flight.candidate) for ticket in tickets if ticket.flight]
         return max(now + step_s / 100, min([now + step_s, *opens]))
 
     def _assign(self, ticket: Ticket, candidate: Candidate, now: float) -> None:
         ticket.flight = self._dispatcher.send(ticket.plan, candidate, ticket.caller, now)
         tokens, replicas = ticket.plan.prompt.tokens, len(ticket.plan.pool.targets)
-        self._sessions_of(ticket.plan).admit(tokens, replicas, cold=candidate.is_cold(ticket.plan.prompt))
+        self._replicas.sessions_of(ticket.plan).admit(
+            tokens, replicas, cold=candidate.is_cold(ticket.plan.prompt)
+        )
+
+    def _join(self, ticket: Ticket, sessions: Sessions) -> None:
+        first = ticket.plan.candidates[0]
+        ticket.rank = admission.urgency(_work(ticket.plan, first) * first.speed.fresh_s, -ticket.since)
+        self._lines[sessions].add(ticket)
 
     def _enqueue(self, ticket: Ticket, candidate: Candidate) -> None:
         insort(self.queues.setdefault(candidate.target.name, []), ticket, key=attrgetter("arrived_at"))
@@ -124,14 +124,14 @@ class Fleet:
                 return
             self._remove(ticket)
             assert ticket.flight
-            if self._replicas.went_cold(ticket.flight) and self._is_cold_session(
-                ticket.plan, self._sessions_of(ticket.plan)
-            ):
+            sessions = self._replicas.sessions_of(ticket.plan)
+            if self._replicas.went_cold(ticket.flight) and self._is_cold_session(ticket.plan, sessions):
                 # Sent now, it would push out the next in line, and that one the next.
                 self._dispatcher.settle(ticket.flight, now)
-                ticket.flight, self.queued_bytes = None, self.queued_bytes + ticket.size
-                self.room.append(ticket)
+                ticket.flight = None
+                self._join(ticket, sessions)
             else:
+                self._release(ticket)
                 self._go(ticket, now)
 
     def _most_urgent(self, queue: list[Ticket], now: float) -> Ticket:
@@ -142,30 +142,33 @@ class Fleet:
 
         return min(queue, key=order)
 
-    def _admit(self, now: float) -> None:
-        blocked, line = set(), Counter(self._sessions_of(ticket.plan) for ticket in self.room)
-        for ticket in sorted(self.room, key=lambda each: (self._served[each.caller.tenant], each.since)):
-            plan, waited_s = ticket.plan, now - ticket.arrived_at
-            policy, sessions = plan.pool.policy, self._sessions_of(plan)
-            overdue = waited_s >= policy.deadline_s
-            if sessions in blocked and not (overdue or (plan.pool.paid and waited_s >= policy.spill_after_s)):
-                continue
-            if waited_s:
-                self._dispatcher.rechoose(plan, ticket.caller, now)
-            if place := self._place(ticket, sessions, line[sessions], now):
-                self.room.remove(ticket)
-                line[sessions] -= 1
-                plan.candidates.remove(place)
-                plan.candidates.insert(0, place)
-                self._assign(ticket, place, now)
-                self._enqueue(ticket, place)
-                self._feed(place.target.name, now)
-            elif overdue:
-                self._refuse(ticket, now)
-            else:
-                blocked.add(sessions)  # nobody passes, or a large prompt would never get in
+    def _admit(self, line: Line, sessions: Sessions, now: float) -> None:
+        while line:
+            first = line.by_age[0] if self._is_late(line, sessions, now) else line.head(self._served)
+            if not self._decide(first, line, sessions, now):
+                break  # nobody passes before they are due, or a large prompt would never get in
+        for ticket in line.due(now):
+            self._decide(ticket, line, sessions, now)
 
-    def _place(self, ticket: Ticket, sessions: Sessions, line: int, now: float) -> Candidate | None:
+    def _decide(self, ticket: Ticket, line: Line, sessions: Sessions, now: float) -> bool:
+        """Whether it has left the line."""
+        plan, waited_s = ticket.plan, now - ticket.arrived_at
+        if waited_s:
+            self._dispatcher.rechoose(plan, ticket.caller, now)
+        if place := self._place(ticket, line, sessions, now):
+            self._remove(ticket)
+            plan.candidates.remove(place)
+            plan.candidates.insert(0, place)
+            self._assign(ticket, place, now)
+            self._enqueue(ticket, place)
+            self._feed(place.target.name, now)
+        elif waited_s >= plan.pool.policy.deadline_s:
+            self._refuse(ticket, now)
+        else:
+            return False
+        return True
+
+    def _place(self, ticket: Ticket, line: Line, sessions: Sessions, now: float) -> Candidate | None:
         plan, policy, waited_s = ticket.plan, ticket.plan.pool.policy, now - ticket.arrived_at
         if not self._is_cold_session(plan, sessions):
             return plan.candidates[0]
@@ -177,9 +180,10 @@ class Fleet:
         if len(up) > len(own) and waited_s >= min(policy.spill_after_s, policy.deadline_s):
             plan.reason = "spilled"
             return next(candidate for candidate in up if not candidate.target.self_hosted)
-        few = line <= len(own)
+        few = len(line) <= len(own)
         free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
-        if free := [c for c in free if sessions.credit > 0 or self._is_wasted(plan, c, now, few=few)]:
+        moves = sessions.credit > 0 or (line.hurry_at <= now and ticket is line.by_age[0])
+        if free := [c for c in free if moves or self._is_wasted(plan, c, now, few=few)]:
             return max(free, key=spare.__getitem__)
         if waited_s < policy.deadline_s:
             return None if own or waited_s else plan.candidates[0]  # those who wait sit out a restart
@@ -187,9 +191,22 @@ class Fleet:
         protects = own and not few and now - sessions.returned_at < policy.deadline_s
         return None if protects else plan.candidates[0]
 
+    def _is_late(self, line: Line, sessions: Sessions, now: float) -> bool:
+        """Whether the line must move now, for everyone in it to be served in good time."""
+        plan = line.by_age[0].plan
+        deadline_s, speed = plan.pool.policy.deadline_s, plan.candidates[0].speed
+        if speed.count and now - line.reckoned_at >= STEP_SHARE * deadline_s:
+            own = [self._replicas[target.name] for target in plan.pool.targets if target.self_hosted]
+            capacity = sum(replica.shadow.capacity or 0 for replica in own) / plan.prompt.scale
+            waiting = [(each.since, _work(each.plan, each.plan.candidates[0])) for each in line.by_age]
+            held = sum(work for replica in own for work, _ in replica.held.values())
+            line.hurry_at = sessions.hurry_at(waiting, held, capacity, speed.fresh_s / len(own), deadline_s)
+            line.reckoned_at = now
+        return line.hurry_at <= now
+
     def _is_wasted(self, plan: Plan, candidate: Candidate, now: float, *, few: bool) -> bool:
         """Whether a replica idles before a short line, or has for as long as the prefill would take."""
-        prefill_s = prefill_work(candidate.warm_tokens, plan.prompt.tokens) * candidate.speed.fresh_s
+        prefill_s = _work(plan, candidate) * candidate.speed.fresh_s
         idle_s = now - self._replicas[candidate.target.name].busy_until
         return not candidate.in_flight and (few or idle_s >= prefill_s)
 
@@ -232,28 +249,30 @@ class Fleet:
         if ticket.on_verdict:
             ticket.on_verdict()
 
-    def _remove(self, ticket: Ticket) -> None:
-        self.queued_bytes -= ticket.size
-        if ticket.flight is None:
-            return self.room.remove(ticket)
-        queue = self.queues[name := ticket.flight.candidate.target.name]
-        queue.remove(ticket)
-        if not queue:
-            del self.queues[name]
-        return None
+    def _hold(self, ticket: Ticket) -> None:
+        self.queued_bytes += ticket.size
+        self._bytes[ticket.caller.tenant] += ticket.size
+        self._held[ticket.caller.tenant][ticket] = None
 
-    def _waiting(self) -> list[Ticket]:
-        return self.room + [each for queue in self.queues.values() for each in queue]
+    def _release(self, ticket: Ticket) -> None:
+        self.queued_bytes -= ticket.size
+        self._bytes[ticket.caller.tenant] -= ticket.size
+        del self._held[ticket.caller.tenant][ticket]
+
+    def _remove(self, ticket: Ticket) -> None:
+        """From its line or queue."""
+        if ticket.flight is None:
+            self._lines[sessions := self._replicas.sessions_of(ticket.plan)].remove(ticket)
+            if not self._lines[sessions]:
+                del self._lines[sessions]
+        else:
+            self.queues[name := ticket.flight.candidate.target.name].remove(ticket)
+            if not self.queues[name]:
+                del self.queues[name]
 
     def _surplus(self) -> Ticket:
         """The newest request of the tenant that has most waiting."""
-        waiting, sizes = self._waiting(), Counter[str | None]()
-        for ticket in waiting:
-            sizes[ticket.caller.tenant] += ticket.size
-        return max(waiting, key=lambda ticket: (sizes[ticket.caller.tenant], ticket.arrived_at))
-
-    def _sessions_of(self, plan: Plan) -> Sessions:
-        return self._sessions[plan.pool.targets[0].name.partition("@")[0]]  # replicas are named GROUP@ADDRESS
+        return next(reversed(self._held[max(self._bytes, key=self._bytes.__getitem__)]))
 
     def _pause_s(self, plan: Plan, now: float) -> float:
         read = plan.candidates[0].read
@@ -262,6 +281,10 @@ class Fleet:
         )
         # An evicted conversation's pause counts too, or the long ones would never be seen.
         return now - (resident.idle_since if resident else plan.match.last_at)
+
+
+def _work(plan: Plan, candidate: Candidate) -> float:
+    return prefill_work(candidate.warm_tokens, plan.prompt.tokens)
 
 
 def _key(plan: Plan) -> int:

@@ -1,7 +1,9 @@
 """What we know of each of our own engines: its cache, its slots, and the traffic that bypasses us."""
 
+from collections import defaultdict
 from math import inf
 
+from warmlane.core.admission import Sessions
 from warmlane.core.engine_status import EngineStatus
 from warmlane.core.entries import DEPTH
 from warmlane.core.placement import prefill_work
@@ -14,6 +16,7 @@ from warmlane.state.shadow import Shadow
 RELOAD_SHARE = 0.2  # of its prefill, what fetching a prefix from a shared tier is taken to cost
 SURPRISE = 0.5  # of the prompt; a smaller error in a prediction corrects nothing
 MIN_EVIDENCE_TOKENS = 512
+BRIEF, USUAL = 0.05, 0.8  # shares of pauses
 SLOT_IDLE_S = 600
 MIN_SEATED_TOKENS = 256
 FOREIGN_SHARE = 0.05  # of the cache; less prefill than this may be an error in our own count
@@ -41,9 +44,13 @@ class Replicas:
     def __init__(self, now: float) -> None:
         self._first_slot = self._last_slot = int(now * 1e6)
         self.by_name: dict[str, Replica] = {}
+        self._sessions: defaultdict[str, Sessions] = defaultdict(Sessions)
 
     def __getitem__(self, name: str) -> Replica:
         return self.by_name.get(name) or self.by_name.setdefault(name, Replica(self._first_slot))
+
+    def sessions_of(self, plan: Plan) -> Sessions:
+        return self._sessions[plan.pool.targets[0].name.partition("@")[0]]  # replicas are named GROUP@ADDRESS
 
     def _new_slot(self, now: float) -> int:
         """Numbered by the clock, since other gateways, and later ones, must not use the same number."""
@@ -61,6 +68,12 @@ class Replicas:
         if home and home.shared_tier == target.shared_tier:
             reloaded = int(prompt.tokens_at(plan.match.depth) * (1 - RELOAD_SHARE))
             candidate.warm_tokens = max(candidate.warm_tokens, reloaded)
+        if candidate.is_cold(prompt) and candidate.speed.queues:
+            sessions, fresh_s = self.sessions_of(plan), candidate.speed.fresh_s
+            prefill_s = prefill_work(candidate.warm_tokens, prompt.tokens) * fresh_s
+            if prefill_s > sessions.pause_s(BRIEF) > 0:
+                idle_for = replica.shadow.idle_for(sessions.pause_s(USUAL), now)
+                candidate.stalls = sessions.stalled_s(idle_for, prefill_s) / fresh_s
         if candidate.backlog and candidate.speed.queues:
             # It passes the longer ones that we hold, and delays each of them by its own length.
             work = prefill_work(candidate.warm_tokens, prompt.tokens)

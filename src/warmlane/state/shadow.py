@@ -4,6 +4,7 @@ It keeps one record a conversation, in the engine's tokens, and is corrected by 
 """
 
 from collections import OrderedDict, deque
+from itertools import islice
 from statistics import median
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec import Struct
 from warmlane.core.recent import Recent
 
 MAX_RESIDENTS = 20_000
+LATEST = 16
 SURPRISES_TO_BELIEVE = 3  # one surprise may have any cause
 
 
@@ -49,6 +51,16 @@ class Shadow:
                     break
                 room += resident.kept - resident.base
         return room
+
+    def idle_for(self, up_to_s: float, now: float) -> list[float]:
+        """How long each of the latest conversations has been idle."""
+        ages = []
+        for resident in islice(reversed(self.residents.values()), LATEST):
+            if not resident.running:
+                if now - resident.idle_since > up_to_s:
+                    break
+                ages.append(now - resident.idle_since)
+        return ages
 
     def start(self, slot: int, tokens: float, shares_with: int, shared: float, now: float) -> None:
         resident = self.residents.setdefault(slot, Resident(0, 0, now))
