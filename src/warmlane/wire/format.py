@@ -62,6 +62,7 @@ class Tally(Struct):
     reporting: Reporting
     counts: dict[str, Any] = {}  # in the format's own words; later events overwrite earlier ones
     made: list[int] = []  # keys of the objects that it names as new
+    keeps_objects: bool = False  # if not, `made` stays empty
 
     def update(self, counts: dict[str, Any]) -> None:
         if len(self.counts) > MAX_COUNTS:

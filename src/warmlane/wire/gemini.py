@@ -105,7 +105,7 @@ class CachedContents(Gemini):
 
     def note(self, tally: Tally, event: dict[str, Any]) -> None:
         super().note(tally, event)
-        if name := label(event.get("name")):
+        if tally.keeps_objects and (name := label(event.get("name"))):
             tally.made.append(objects.id_key(name))
 
     def count(self, tally: Tally) -> None:

@@ -159,6 +159,8 @@ class Messages(WireFormat):
         if isinstance(usage := message.get("usage"), dict):
             # `message_delta` holds running totals, and nulls for what has not changed.
             tally.update({name: value for name, value in usage.items() if value is not None})
+        if not tally.keeps_objects:
+            return
         # The host keeps a thread under the id of its latest message.
         for name in (message.get("id"), at(message.get("delta") or message, "container", "id")):
             if isinstance(name, str):

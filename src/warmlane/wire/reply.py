@@ -71,7 +71,7 @@ class WholeReader(Reader):
     def __init__(self, wire: WireFormat, tally: Tally, *, keeps_objects: bool) -> None:
         super().__init__()
         self.wire, self.tally = wire, tally
-        self._keeps_objects = keeps_objects
+        tally.keeps_objects = keeps_objects
 
     def finish(self) -> bytes:
         self.whole = bytes(self._held)
@@ -93,15 +93,15 @@ class WholeReader(Reader):
         self._note(rest)
 
     def _note(self, payload: bytes) -> list[dict[str, Any]]:
-        events = [event for event in as_list(_parsed(payload)) if isinstance(event, dict)]
+        value = _parsed(payload)
+        events = [value] if type(value) is dict else [each for each in as_list(value) if type(each) is dict]
         for event in events:
             self.wire.note(self.tally, event)
             note_error(self.tally.outcome, event)
-        if self._keeps_objects and (
-            b"ignature" in payload or b"encrypted" in payload or b"redacted" in payload
-        ):
-            self.tally.made += objects.sealed_in(payload)
-        del self.tally.made[MAX_OBJECTS:]
+        if self.tally.keeps_objects:
+            if b"ignature" in payload or b"encrypted" in payload or b"redacted" in payload:
+                self.tally.made += objects.sealed_in(payload)
+            del self.tally.made[MAX_OBJECTS:]
         return events
 
 

@@ -73,6 +73,8 @@ class Responses(OpenAIFormat):
         if not isinstance(response, dict):
             return
         super().note(tally, response)
+        if not tally.keeps_objects:
+            return
         # Stored items can be sent back by id alone.
         items = as_list(response.get("output")) if response.get("store") is not False else ()
         for made in (response, *items):

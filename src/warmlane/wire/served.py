@@ -6,12 +6,12 @@ from warmlane.core.outcome import Outcome
 from warmlane.wire.pieces import as_list
 from warmlane.wire.values import at, label
 
-_SELDOM = ("service_tier", "provider", "diagnostics", "prompt_cache_diagnostics", "openrouter_metadata")
+_SELDOM = {"service_tier", "provider", "diagnostics", "prompt_cache_diagnostics", "openrouter_metadata"}
 
 
 def note_names(outcome: Outcome, reply: dict[str, Any]) -> None:
     outcome.served_model = label(reply.get("model")) or outcome.served_model
-    if reply.keys().isdisjoint(_SELDOM):
+    if _SELDOM.isdisjoint(reply):
         return
     outcome.service_tier = label(reply.get("service_tier")) or outcome.service_tier
     outcome.served_by = label(reply.get("provider")) or outcome.served_by
