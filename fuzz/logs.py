@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import sqlite3
+from contextlib import closing
+from random import Random
 
 from msgspec.structs import replace
 
@@ -38,12 +41,33 @@ _hosts = Hosts()
 
 
 def check(data):
+    rows = _check_file(data)
+    if b"providerID" in data:
+        _check_file(_as_database(data))
+    if data.startswith(b"{") and len(data) % 4 == 0:
+        assert list(map(_essence, _analysed(gzip.compress(data, 1))[0])) == list(map(_essence, rows))
+
+
+def _check_file(data):
     rows, skipped = _analysed(data)
     for attempt in rows:
         assert_storable(attempt)
     assert SECRET not in repr(skipped)
-    if data.startswith(b"{") and len(data) % 4 == 0:
-        assert list(map(_essence, _analysed(gzip.compress(data, 1))[0])) == list(map(_essence, rows))
+    return rows
+
+
+def _as_database(data):
+    """opencode's, with a row for each line, and perhaps a few damaged bytes."""
+    random, lines = Random(data), [[line.decode(errors="replace")] for line in data.splitlines()]
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("PRAGMA page_size = 512")
+        for name in ("message", "session_message"):
+            database.execute(f"CREATE TABLE {name} (session_id, type, time_created, data)")
+            database.executemany(f"INSERT INTO {name} VALUES ('s', 'assistant', 1.8e12, ?)", lines)
+        file = bytearray(database.serialize())
+    for place in random.choices(range(len(file)), k=random.choice((0, 0, 8))):
+        file[place] = random.randrange(256)
+    return file
 
 
 def _analysed(data):

@@ -134,3 +134,10 @@ def test_other_processes_find_the_same(analyze, tmp_path, monkeypatch):
 def test_a_stray_carriage_return_far_into_a_file_ends_no_line(analyze, tmp_path):
     text = jsonl(claude(at, 1000 * at, 1000) for at in range(20)) + SESSION.replace(",", ",\r")
     assert analyze(save(tmp_path / "a", text))["skipped"]["lines"] == 0
+
+
+def test_a_damaged_database_is_named(run, tmp_path):
+    path = samples.opencode_database(tmp_path / "opencode.db", [samples.opencode(0, 0, 9000)], 1)
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE message", b"CREATE \xffABLE message"))
+    result = run(path)
+    assert result.exit_code == 2 and "opencode.db: cannot be read" in result.stderr

@@ -109,7 +109,7 @@ def records_in_database(path: Path) -> Records:
             database.text_factory = bytes
             for table in sorted(tables & QUERIES.keys()):
                 yield from ((row, data or b"null") for row, data in database.execute(QUERIES[table]))
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # a damaged schema gets into SQLite's own message
         raise OSError(str(error)) from None
 
 
