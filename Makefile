@@ -4,6 +4,7 @@ PEERS ?= .cache/peers
 BIN := $(VENV)/bin
 
 .PHONY: serve demo test lint dev peers bench
+.DELETE_ON_ERROR:
 
 serve: $(VENV)/.installed
 	$(BIN)/warmlane serve $(ARGS)
