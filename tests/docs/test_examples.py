@@ -122,8 +122,8 @@ def benchmark(_, words, __):
         words[1:] if words[0] == "-m" else [words[0].removesuffix(".py").replace("/", "."), *words[1:]]
     )
     path = ROOT / module.replace(".", "/")
-    source = (path / "__main__.py" if path.is_dir() else path.with_suffix(".py")).read_text()
-    if "parse_args" not in source:
+    path = path / "__main__.py" if path.is_dir() else path.with_suffix(".py")
+    if "parse_args" not in path.read_text():
         assert not flags
         return
     parse = argparse.ArgumentParser.parse_args
@@ -133,7 +133,7 @@ def benchmark(_, words, __):
         raise Parsed
 
     with patch.object(argparse.ArgumentParser, "parse_args", parse_and_stop), pytest.raises(Parsed):
-        runpy.run_module(module, run_name="__main__")
+        runpy.run_path(str(path), run_name="__main__")
 
 
 def make(_, words, __):
