@@ -86,7 +86,7 @@ class Host:
         body = await reader.readexactly(int(LENGTH.search(await reader.readuntil(b"\r\n\r\n"))[1]))
         entry = self.book.entries[int(NONCE.match(body, body.rindex(b"nonce-"))[1])]
         entry.visits.append(visit := Visit(self.number, time.monotonic()))
-        text = b"nonce-%d-" % entry.nonce
+        text, cached = b"nonce-%d-" % entry.nonce, self._cached_bytes(body)
         self.book.open_visits.add(key := (entry.nonce, len(entry.visits)))
         try:
             if entry.habit in ("vanish_at_once", "vanish_in_stream", "stop_reading"):
@@ -96,12 +96,12 @@ class Host:
             entry.was_cut = fault in AFTER_FIRST_BYTE
             if fault and fault != "answer_twice":
                 return await self._misbehave(fault, entry, text, reader, writer)
-            return await self._behave(body, entry, visit, text, writer, twice=bool(fault))
+            return await self._behave(body, cached, entry, visit, text, writer, twice=bool(fault))
         finally:
             self.book.open_visits.discard(key)
 
-    async def _behave(self, body, entry, visit, text, writer, *, twice):
-        counts = len(body) // 4, self._cached_bytes(body) // 4, self._random.randint(1, 500)
+    async def _behave(self, body, cached, entry, visit, text, writer, *, twice):
+        counts = len(body) // 4, cached // 4, self._random.randint(1, 500)
         usage = b'{"prompt_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d},"completion_tokens":%d}'
         usage %= counts
         if entry.habit == "read_slowly":
@@ -121,11 +121,13 @@ class Host:
         return True
 
     def _cached_bytes(self, body):
-        """Each user's latest prompt stays cached."""
+        """Each system prompt stays cached, and each user's latest conversation."""
         user = (found := USER.search(body)) and found[1]
         earlier, self._cache[user] = self._cache.get(user, b""), body
         start, end = earlier.find(b'"messages"'), earlier.rfind(b'{"role"')
-        return end - start if earlier and earlier[start:end] in body else 0
+        system = body[body.find(b'"messages"') : max(0, body.find(b"},"))]
+        is_known, self._cache[system] = system in self._cache, b""
+        return end - start if earlier and earlier[start:end] in body else len(system) * is_known
 
     async def _misbehave(self, fault, entry, text, reader, writer):
         if fault == "reset":
