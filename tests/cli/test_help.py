@@ -14,7 +14,17 @@ PAGES = [
     *([name] for name in ROOT.commands),
     *(["plan", name] for name in ROOT.commands["plan"].commands),
 ]
-HEAVY = {"aiohttp", "alembic", "asyncio", "genai_prices", "jinja2", "rich", "sqlalchemy", "uvloop"}
+HEAVY = {
+    "aiohttp",
+    "alembic",
+    "asyncio",
+    "genai_prices",
+    "jinja2",
+    "pydantic",
+    "rich",
+    "sqlalchemy",
+    "uvloop",
+}
 
 
 def help_of(*words):

@@ -24,6 +24,11 @@ class Command(TyperCommand):
 class Group(TyperGroup):
     """Wraps a command's summary, where Typer would cut it short."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Typer loads Pydantic to convert an absent --help, which would double the time of a command's own.
+        self.add_help_option = not (args and args[0] in self.commands)
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in self.commands.items()])
