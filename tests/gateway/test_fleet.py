@@ -50,9 +50,9 @@ def vllm_pages(started=1):
 def full(gateway, scripted):
     """One replica, whose cache a running request fills."""
 
-    async def start(routing="", extra=""):
+    async def start(routing="", extra="", clock=time.time):
         host = engine(await scripted(), vllm_pages())
-        client = await gateway(f"[routing]\npoll_s = 0.02\n{routing}\n" + pool("vllm", [host]) + extra)
+        client = await gateway(f"[routing]\npoll_s = 0.02\n{routing}\n" + pool("vllm", [host]) + extra, clock)
         replicas = client.services.dispatcher.replicas.by_name
         await until(lambda: any(each.shadow.capacity == CAPACITY for each in replicas.values()))
         host.gate.clear()
@@ -96,6 +96,17 @@ async def test_at_the_deadline_a_short_line_is_sent_anyway(full):
     host.gate.set()
     assert (await late).status == (await client.first).status == 200
     assert max(row["held_s"] for row in await client.rows()) >= 0.1
+
+
+async def test_a_clock_that_is_set_back_does_not_put_off_the_deadline(full):
+    offset_s = 0
+    client, host = await full("deadline_s = 1", clock=lambda: time.time() + offset_s)
+    late = client.ask(1)
+    await until(lambda: client.fleet.room)
+    offset_s = -3 * 3600
+    await until(lambda: len(host.prompts) == 2)
+    host.gate.set()
+    assert (await late).status == (await client.first).status == 200
 
 
 async def test_past_the_bound_on_bytes_the_newest_gets_429(full, monkeypatch):

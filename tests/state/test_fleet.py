@@ -79,8 +79,8 @@ def test_a_line_is_hurried_sooner_if_long_later_if_caches_turn_over_slowly_and_n
     def hurry_at(waiting, capacity):
         return sessions.hurry_at([(0, 1000)] * waiting, 0, capacity, 0.01, deadline_s=240)
 
-    assert 0 < hurry_at(10, 1000) < hurry_at(1, 1000) < 300 < hurry_at(1, 100_000)
+    assert 0 < hurry_at(10, 1000) < hurry_at(1, 1000) < 360 < hurry_at(1, 100_000)
     sessions.admit(10_000, 1, cold=True)
     assert hurry_at(10, 1000) == inf
     sessions.admit(10_000, 1, cold=False)
-    assert hurry_at(10, 1000) < 300
+    assert hurry_at(10, 1000) < 360

@@ -6,9 +6,8 @@ Everything is counted in prefill work, where 1 is a token at the start of a prom
 from warmlane.core.plan import Candidate, Match
 from warmlane.core.prompt import Prompt
 
-MISS_WEIGHT = 14  # a miss also delays the requests behind it, and evicts what others would have hit
-STALL_WEIGHT = 2
-CROWD_WORK = 100  # spreads conversations where all else is equal
+MISS_WEIGHT = 12  # a miss also delays the requests behind it, and evicts what others would have hit
+STALL_WEIGHT = 2  # a conversation that is stalled is also late for its next turn
 RUNNING_WORK = 400  # what a request that is decoding takes from its neighbours
 MOVE_WORK = 20_000  # keeps short conversations from chasing small differences in load
 CROWDED = 1.1  # times the mean number of conversations
@@ -48,7 +47,7 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
             allowance = 0 if copied else max(0, warm - head_tokens) / TOKENS_PER_EXTRA_CONVERSATION
             if candidate.crowd > CROWDED * mean_crowd + allowance:
                 warm = 0
-            bias = CROWD_WORK * max(-2, min(2, candidate.crowd - mean_crowd))
+            bias = candidate.crowd - mean_crowd  # spreads conversations where all else is equal
         load = candidate.backlog + RUNNING_WORK * candidate.in_flight + STALL_WEIGHT * candidate.stalls
         pace = candidate.speed.fresh_s / mean_pace if learnt else 1
         pace = pace if abs(pace - 1) > ALIKE else 1

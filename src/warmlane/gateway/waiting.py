@@ -6,6 +6,7 @@ from collections.abc import Callable
 from warmlane.gateway.refusal import Refusal
 from warmlane.state.fleet import RETRY_AFTER_SHARE, Fleet
 from warmlane.state.flight import Flight
+from warmlane.state.health import JUMP_S
 from warmlane.state.line import Ticket
 
 
@@ -13,6 +14,7 @@ class Waiting:
     def __init__(self, fleet: Fleet, clock: Callable[[], float]) -> None:
         self.fleet, self._clock = fleet, clock
         self._timer: asyncio.TimerHandle | None = None
+        self._latest = 0.0  # arrival among those who wait
 
     async def turn(self, ticket: Ticket, now: float) -> Flight | None:
         """None if the fleet has changed meanwhile, so that the request needs a new plan."""
@@ -31,11 +33,15 @@ class Waiting:
     def pump(self) -> None:
         if self.fleet.queued_bytes:
             try:
-                self.fleet.pump(self._clock())
+                if (now := self._clock()) < self._latest - JUMP_S:  # it was set back, so deadlines begin anew
+                    self._latest = now
+                    self.fleet.dismiss("replan", now)
+                self.fleet.pump(now)
             finally:
                 self._set_timer()
 
     async def _verdict(self, ticket: Ticket) -> None:
+        self._latest = max(self._latest, ticket.arrived_at)
         ticket.on_verdict = (decided := asyncio.Event()).set
         self._set_timer()
         try:

@@ -182,9 +182,10 @@ class Fleet:
             return next(candidate for candidate in up if not candidate.target.self_hosted)
         few = len(line) <= len(own)
         free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
-        moves = sessions.credit > 0 or (line.hurry_at <= now and ticket is line.by_age[0])
+        earned = sessions.credit > 0 and (few or not sessions.debt)
+        moves = earned or (line.hurry_at <= now and ticket is line.by_age[0])
         if free := [c for c in free if moves or self._is_wasted(plan, c, now, few=few)]:
-            return max(free, key=spare.__getitem__)
+            return free[0] if few else max(free, key=spare.__getitem__)
         if waited_s < policy.deadline_s:
             return None if own or waited_s else plan.candidates[0]  # those who wait sit out a restart
         # A refusal is only worth it where it keeps live sessions warm.

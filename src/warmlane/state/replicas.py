@@ -71,7 +71,7 @@ class Replicas:
         if candidate.is_cold(prompt) and candidate.speed.queues:
             sessions, fresh_s = self.sessions_of(plan), candidate.speed.fresh_s
             prefill_s = prefill_work(candidate.warm_tokens, prompt.tokens) * fresh_s
-            if prefill_s > sessions.pause_s(BRIEF) > 0:
+            if prefill_s > sessions.pause_s(BRIEF) > 0 and sessions.are_agents:
                 idle_for = replica.shadow.idle_for(sessions.pause_s(USUAL), now)
                 candidate.stalls = sessions.stalled_s(idle_for, prefill_s) / fresh_s
         if candidate.backlog and candidate.speed.queues:
