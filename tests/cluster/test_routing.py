@@ -10,6 +10,7 @@ from tests.support.gateway import answer, chat, pool, stream, until, words
 from warmlane.cluster import members
 from warmlane.cluster.link import Link
 from warmlane.core.engine_status import EngineStatus
+from warmlane.gateway import holds
 from warmlane.sim import presets
 from warmlane.state.alerts import Alert
 
@@ -178,3 +179,15 @@ async def test_two_gateways_do_not_seat_two_conversations_in_one_slot(cluster, s
         await client.post(turn(session, number // 2))
         await clients.in_step()
     assert [seen.json["id_slot"] for seen in host.seen] == [0, 1, 1, 0]
+
+
+async def test_parallel_requests_at_several_gateways_write_a_cold_prefix_once(cluster, serve, monkeypatch):
+    monkeypatch.setattr(holds, "CATCH_UP_S", 2)  # a busy machine must not decide the test
+    host = presets.anthropic(base_s=0.2)
+    clients = await cluster(pool("anthropic", await serve(host)))
+    system = [{"type": "text", "text": words(8000), "cache_control": {"type": "ephemeral"}}]
+    bodies = [
+        chat(f"Question {number}?", model=CLAUDE, max_tokens=9) | {"system": system} for number in range(12)
+    ]
+    await asyncio.gather(*(clients[number % 3].post(body, MESSAGES) for number, body in enumerate(bodies)))
+    assert sorted(call.usage.read > 7000 for call in host.calls) == [False] + [True] * 11

@@ -5,6 +5,8 @@ from yarl import URL
 
 from benchmarks.soak import checks
 from benchmarks.soak.clients import HABITS
+from tests.support.gateway import CHAT, pool
+from warmlane.gateway.memory import held_bytes
 
 
 @pytest.mark.parametrize("habit", HABITS)
@@ -25,7 +27,11 @@ async def test_a_client_that_waits_for_a_slow_host_is_not_dropped(rig):
 
 @pytest.mark.parametrize(
     "sent",
-    [b"POST /v1/files HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000\r\n\r\nan upload"],
+    [
+        b"",
+        b"POST /v1/files HTTP/1.1\r\nHo",
+        b"POST /v1/files HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000\r\n\r\nan upload",
+    ],
 )
 async def test_a_connection_that_falls_silent_is_closed(gateway, scripted, sent):
     host = await scripted()
@@ -34,4 +40,19 @@ async def test_a_connection_that_falls_silent_is_closed(gateway, scripted, sent)
     reader, writer = await asyncio.open_connection(url.host, url.port)
     writer.write(sent)
     assert await asyncio.wait_for(reader.read(), 20) == b""
+    writer.close()
+
+
+async def test_a_body_that_is_arriving_when_the_gateway_stops_is_answered(gateway, scripted):
+    client = await gateway(pool("vllm", [await scripted()]))
+    url = URL(client.url)
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    writer.write(f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{{".encode())
+    while not held_bytes():
+        await asyncio.sleep(0.01)
+    stopping = asyncio.create_task(client.stop())
+    await asyncio.sleep(0.2)
+    writer.write(b"}")
+    assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
+    await stopping
     writer.close()

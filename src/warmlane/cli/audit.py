@@ -105,6 +105,8 @@ def audit(
             from warmlane.ledger.seeds import save_seeds
 
             store = stack.enter_context(closing(Ledger(ledger or settings.server.ledger)))
+            if not store.healthy:
+                raise InputError(f"cannot reach the ledger {store.label}")
         print(_announcement(subject, options), file=sys.stderr)
         with _progress() as show:
             findings = uvloop.run(run.audit(subject, options, World(show=show)))
@@ -116,7 +118,7 @@ def audit(
             print(f"warmlane: {findings.error}", file=sys.stderr)
         if save:
             save_seeds(store, seeds := findings.seeds())
-            saved = f"Saved to {store.location}; a gateway reads it when it starts."
+            saved = f"Saved to {store.label}; a gateway reads it when it starts."
             print(saved if seeds else "Nothing was saved: there is no verdict.", file=sys.stderr)
     if any(each.verdict != "delivered" for each in findings.everyone()):
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, ParamSpec
+from typing import Annotated, Any, ParamSpec
 
 import typer
 
@@ -38,6 +38,10 @@ def command(run: Callable[P, None]) -> Callable[P, None]:
             raise typer.Exit(2) from None
 
     return guarded
+
+
+def panel_option(panel: str, metavar: str, help: str) -> Any:
+    return typer.Option(rich_help_panel=panel, metavar=metavar, help=help)
 
 
 def parse_count(text: str | int) -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from warmlane.cli.common import ConfigOption, JsonFlag, command, parse_count, print_json
+from warmlane.cli.common import ConfigOption, JsonFlag, command, panel_option, parse_count, print_json
 from warmlane.cli.help import Command, group
 
 if TYPE_CHECKING:
@@ -17,10 +17,6 @@ plan = group("Calculators: when a cache pays, which host is cheapest, KV sizes."
 
 LISTED, TERMS, BASELINE, OWN = "From the catalogue", "The cache's terms", "Baseline", "Self-hosted"
 DTYPE_HELP = "The KV cache's type: bf16, fp8, q8_0 and so on."
-
-
-def _option(panel: str, metavar: str, help: str) -> Any:
-    return typer.Option(rich_help_panel=panel, metavar=metavar, help=help)
 
 
 def _count(help: str, panel: str | None = None) -> Any:
@@ -51,31 +47,47 @@ def break_even(
         typer.Option(help="Show only this kind."),
     ] = None,
     provider: Annotated[
-        str | None, _option(LISTED, "NAME", "A provider, or an upstream in --config.")
+        str | None, panel_option(LISTED, "NAME", "A provider, or an upstream in --config.")
     ] = None,
-    model: Annotated[str | None, _option(LISTED, "NAME", "The model there.")] = None,
-    input_price: Annotated[float | None, _option(TERMS, "USD", "Per million input tokens.")] = None,
+    model: Annotated[str | None, panel_option(LISTED, "NAME", "The model there.")] = None,
+    input_price: Annotated[float | None, panel_option(TERMS, "USD", "Per million input tokens.")] = None,
     read_factor: Annotated[
-        float | None, _option(TERMS, "X", "A read, as a multiple of the input price.")
+        float | None, panel_option(TERMS, "X", "A read, as a multiple of the input price.")
     ] = None,
-    write_factor: Annotated[float | None, _option(TERMS, "X", "A write or a creation, likewise.")] = None,
-    storage_price: Annotated[float | None, _option(TERMS, "USD", "Rent per million tokens an hour.")] = None,
-    lifetime: Annotated[float | None, _option(TERMS, "SECONDS", "How long an unread entry lasts.")] = None,
+    write_factor: Annotated[
+        float | None, panel_option(TERMS, "X", "A write or a creation, likewise.")
+    ] = None,
+    storage_price: Annotated[
+        float | None, panel_option(TERMS, "USD", "Rent per million tokens an hour.")
+    ] = None,
+    lifetime: Annotated[
+        float | None, panel_option(TERMS, "SECONDS", "How long an unread entry lasts.")
+    ] = None,
     min_tokens: Annotated[int | None, _count("The shortest prefix that is cached.", TERMS)] = None,
     versus: Annotated[
-        str | None, _option(BASELINE, "OPTION", "One of the model's, such as automatic or 5m.")
+        str | None, panel_option(BASELINE, "OPTION", "One of the model's, such as automatic or 5m.")
     ] = None,
     versus_read_factor: Annotated[
-        float | None, _option(BASELINE, "X", "Another cache, by its read price.")
+        float | None, panel_option(BASELINE, "X", "Another cache, by its read price.")
     ] = None,
-    versus_write_factor: Annotated[float | None, _option(BASELINE, "X", "Its write price, if not 1.")] = None,
-    gpu_price: Annotated[float | None, _option(OWN, "USD", "One replica's GPUs, for an hour.")] = None,
-    prefill_speed: Annotated[float | None, _option(OWN, "N", "The tokens that it prefills a second.")] = None,
-    kv_bytes: Annotated[int | None, _option(OWN, "N", "KV bytes a token.")] = None,
-    kv_config: Annotated[Path | None, _option(OWN, "FILE", "A config.json, in place of --kv-bytes.")] = None,
-    dtype: Annotated[str | None, _option(OWN, "TYPE", DTYPE_HELP)] = None,
-    memory: Annotated[str | None, _option(OWN, "SIZE", "The replica's KV memory, such as 40GiB.")] = None,
-    memory_price: Annotated[float | None, _option(OWN, "USD", "Per GB an hour, for offloaded KV.")] = None,
+    versus_write_factor: Annotated[
+        float | None, panel_option(BASELINE, "X", "Its write price, if not 1.")
+    ] = None,
+    gpu_price: Annotated[float | None, panel_option(OWN, "USD", "One replica's GPUs, for an hour.")] = None,
+    prefill_speed: Annotated[
+        float | None, panel_option(OWN, "N", "The tokens that it prefills a second.")
+    ] = None,
+    kv_bytes: Annotated[int | None, panel_option(OWN, "N", "KV bytes a token.")] = None,
+    kv_config: Annotated[
+        Path | None, panel_option(OWN, "FILE", "A config.json, in place of --kv-bytes.")
+    ] = None,
+    dtype: Annotated[str | None, panel_option(OWN, "TYPE", DTYPE_HELP)] = None,
+    memory: Annotated[
+        str | None, panel_option(OWN, "SIZE", "The replica's KV memory, such as 40GiB.")
+    ] = None,
+    memory_price: Annotated[
+        float | None, panel_option(OWN, "USD", "Per GB an hour, for offloaded KV.")
+    ] = None,
     at: AtOption = None,
     config: ConfigOption = None,
     json: JsonFlag = False,

@@ -1,15 +1,22 @@
 """`warmlane replay`: a trace through the gateway's own decision code, beside other policies."""
 
-import re
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from warmlane.cli.common import ConfigOption, JsonFlag, LedgerOption, ledger_of, print_json
+from warmlane.cli.common import (
+    ConfigOption,
+    JsonFlag,
+    LedgerOption,
+    ledger_of,
+    panel_option,
+    parse_count,
+    print_json,
+)
 from warmlane.cli.filters import period
 from warmlane.core.errors import InputError
 
@@ -21,11 +28,6 @@ if TYPE_CHECKING:
 FLEET, SWEEP, BILL, LEDGER = "A fleet", "A sweep", "A bill", "From a ledger"
 MAX_REPLICAS = 1024
 TARGET_P90_S = 5.0
-UNITS = {"": 1, "k": 10**3, "m": 10**6}
-
-
-def _option(panel: str, metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
 
 
 def replay(
@@ -37,33 +39,40 @@ def replay(
     ] = None,
     as_json: JsonFlag = False,
     policy: Annotated[str | None, typer.Option(metavar="NAME,...", help="Only these policies.")] = None,
-    replicas: Annotated[str | None, _option(FLEET, "N,...", "8 by default. A list makes a sweep.")] = None,
-    cache_tokens: Annotated[
-        str | None, _option(FLEET, "T,...", "Each replica's cache: 600k by default. A list makes a sweep.")
+    replicas: Annotated[
+        str | None, panel_option(FLEET, "N,...", "8 by default. A list makes a sweep.")
     ] = None,
-    speed: Annotated[float | None, _option(FLEET, "X", "Play a timed trace X times as fast.")] = None,
-    users: Annotated[int | None, _option(FLEET, "U", "Users who play sessions: 50 by default.")] = None,
+    cache_tokens: Annotated[
+        str | None,
+        panel_option(FLEET, "T,...", "Each replica's cache: 600k by default. A list makes a sweep."),
+    ] = None,
+    speed: Annotated[float | None, panel_option(FLEET, "X", "Play a timed trace X times as fast.")] = None,
+    users: Annotated[int | None, panel_option(FLEET, "U", "Users who play sessions: 50 by default.")] = None,
     minutes: Annotated[
-        float | None, _option(FLEET, "M", "How long they are measured: 60 by default.")
+        float | None, panel_option(FLEET, "M", "How long they are measured: 60 by default.")
     ] = None,
     prefill_rate: Annotated[
-        float | None, _option(FLEET, "TOKENS", "Each replica's prefill in a second: 18000 by default.")
+        float | None, panel_option(FLEET, "TOKENS", "Each replica's prefill in a second: 18000 by default.")
     ] = None,
-    seed: Annotated[int | None, _option(FLEET, "N", "Of the random draws: 1 by default.")] = None,
+    seed: Annotated[int | None, panel_option(FLEET, "N", "Of the random draws: 1 by default.")] = None,
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Try smaller and larger fleets too.", rich_help_panel=SWEEP)
     ] = False,
     target_p90: Annotated[
-        float | None, _option(SWEEP, "SECONDS", "The time to first token to meet: 5 by default.")
+        float | None, panel_option(SWEEP, "SECONDS", "The time to first token to meet: 5 by default.")
     ] = None,
-    plot: Annotated[Path | None, _option(SWEEP, "FILE.svg", "Also draw it.")] = None,
-    provider: Annotated[str | None, _option(BILL, "NAME", "Show this provider's bill, not a fleet.")] = None,
-    model: Annotated[str | None, _option(BILL, "NAME", "Whose cache rules and prices apply.")] = None,
+    plot: Annotated[Path | None, panel_option(SWEEP, "FILE.svg", "Also draw it.")] = None,
+    provider: Annotated[
+        str | None, panel_option(BILL, "NAME", "Show this provider's bill, not a fleet.")
+    ] = None,
+    model: Annotated[str | None, panel_option(BILL, "NAME", "Whose cache rules and prices apply.")] = None,
     config: ConfigOption = None,
     ledger: LedgerOption = None,
-    since: Annotated[str | None, _option(LEDGER, "TIME", "An ISO date or time, or an age: 7d, 12h.")] = None,
-    until: Annotated[str | None, _option(LEDGER, "TIME", "Spelt like --since.")] = None,
-    tenant: Annotated[str | None, _option(LEDGER, "NAME", "Only this tenant.")] = None,
+    since: Annotated[
+        str | None, panel_option(LEDGER, "TIME", "An ISO date or time, or an age: 7d, 12h.")
+    ] = None,
+    until: Annotated[str | None, panel_option(LEDGER, "TIME", "Spelt like --since.")] = None,
+    tenant: Annotated[str | None, panel_option(LEDGER, "NAME", "Only this tenant.")] = None,
 ) -> None:
     """Simulate your traffic on a fleet or at a paid provider, under Warmlane and other policies."""
     from warmlane.cli import replay_text
@@ -134,14 +143,11 @@ def _refuse(reason: str, **options: object) -> None:
 def _sizes(flag: str, text: str | None, default: int, least: int, most: int) -> list[int]:
     if text is None:
         return [default]
-    sizes = set()
-    for part in text.lower().split(","):
-        found = re.fullmatch(r"(\d{1,13}|\d{1,9}\.\d+(?=[km]))([km]?)", part.strip().replace("_", ""))
-        if not found or not least <= (size := round(float(found[1]) * UNITS[found[2]])) <= most:
-            example = "8 or 4,8,12" if flag == "--replicas" else "600000, 2.4M or 600k,1.2M"
-            raise InputError(f"{flag} {text!r} is not a size from {least:,} to {most:,}; write {example}")
-        sizes.add(size)
-    return sorted(sizes)
+    with suppress(typer.BadParameter):
+        if (sizes := sorted(set(map(parse_count, text.split(",")))))[0] >= least and sizes[-1] <= most:
+            return sizes
+    example = "8 or 4,8,12" if flag == "--replicas" else "600000, 2.4M or 600k,1.2M"
+    raise InputError(f"{flag} {text!r} is not a size from {least:,} to {most:,}; write {example}")
 
 
 def _chosen(text: str | None, known: Collection[str]) -> list[str]:

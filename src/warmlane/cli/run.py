@@ -72,7 +72,7 @@ async def _through_gateway(launch: "Launch", own_rows: "Ledger") -> tuple[int, s
         # Other gateways may write to the same ledger, and a row does not say whose it is.
         gateway.services.on_record = own_rows.append
         status = await run_client(launch.command(gateway.url), launch.env(gateway.url))
-        return status, gateway.services.ledger.location
+        return status, gateway.services.ledger.label
 
 
 def _print(result: "Report", notes: list[str], status: int, as_json: bool) -> None:

@@ -87,14 +87,14 @@ class Link:
         elif len(self._outbox) == 1:
             asyncio.get_running_loop().call_later(GATHER_S, self._due.set)
 
-    async def agree(self, news: Struct, judge: Callable[[], bool]) -> bool:
+    async def agree(self, news: Struct, judge: Callable[[], bool], wait_s: float = AGREE_S) -> bool:
         """Tell the news, and judge once all that is before it in the log has been heard, and no more."""
         if self.log is None or not self.up or self._gone:
             return self.log is None and judge()
         self.tell(news, urgent=True)
         number, verdict = self._number, asyncio.get_running_loop().create_future()
         self._motions.setdefault(number, []).append((judge, verdict))
-        await asyncio.wait([verdict], timeout=AGREE_S)
+        await asyncio.wait([verdict], timeout=wait_s)
         if not verdict.done():
             self._motions[number].remove((judge, verdict))
             if not self._motions[number]:

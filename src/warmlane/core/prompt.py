@@ -53,6 +53,10 @@ class Prompt(Struct, kw_only=True):
         if self.ends:
             self.depth, self.tokens = len(self.ends), self.ends[-1]
 
+    @property
+    def is_later_turn(self) -> bool:
+        return self.opening < self.depth or self.format == "completions"  # whose turns we cannot see
+
     def tokens_at(self, depth: int) -> int:
         return self.ends[depth - 1] if depth else 0
 

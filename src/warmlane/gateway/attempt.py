@@ -23,7 +23,7 @@ from warmlane.wire.unasked_usage import UsageHidingReader
 
 class LiveAttempt:
     sent: Outgoing | None = None
-    _lead: tuple[Key, Leader] | None = None
+    _lead: Leader | None = None
     _reader: WholeReader | None = None
     _accepted = _settled = _closed = False
 
@@ -42,17 +42,13 @@ class LiveAttempt:
 
     async def begin(self) -> bool:
         """Send the request. True if a good reply has begun."""
-        call, exchange, flight, request = self.call, self.exchange, self.flight, self.received.request
-        holds = self._services.holds
-        key = holds.key_of(flight) if self.number == 1 and not self.target.self_hosted else None
-        if key and await holds.follow(key, flight, self.outcome.started_at):
-            key, now = None, self._clock()
-            flight.held_s += max(0, now - self.outcome.started_at)
-            self.outcome.started_at = now
-        sent = self.sent = outgoing(call, self.received, flight, self.upstream, plain=self.step.plain)
-        if key and not sent.edits.rental:
-            output = self.plan.traffic.output_tokens(flight.prompt)
-            self._lead = key, holds.lead(key, flight, output, streamed=request.streamed)
+        call, exchange, request = self.call, self.exchange, self.received.request
+        key = (
+            self._services.holds.key_of(self.flight)
+            if self.number == 1 and not self.target.self_hosted
+            else None
+        )
+        sent = await self._in_turn(key) if key else self._edited()
         await exchange.send(sent.body, sent.headers)
         if exchange.reply is None:
             return False
@@ -64,6 +60,25 @@ class LiveAttempt:
         if not self._tally.counts:
             exchange.check_for_junk()
         return self.outcome.error_status is None
+
+    def _edited(self) -> Outgoing:
+        self.sent = outgoing(self.call, self.received, self.flight, self.upstream, plain=self.step.plain)
+        return self.sent
+
+    async def _in_turn(self, key: Key) -> Outgoing:
+        """With a large cold prefix, it follows a request that is writing that, or else leads."""
+        holds, flight, outcome = self._services.holds, self.flight, self.outcome
+        if not await holds.follow(key, flight, outcome.started_at):
+            if (sent := self._edited()).edits.rental:
+                return sent
+            output = self.plan.traffic.output_tokens(flight.prompt)
+            self._lead = holds.lead(key, flight, output, streamed=self.received.request.streamed)
+            if not await holds.gave_way(self._lead, flight, outcome.started_at):
+                return sent
+            self._release_followers()
+        flight.held_s += max(0, (now := self._clock()) - outcome.started_at)
+        outcome.started_at = now
+        return self._edited()
 
     async def deliver(self) -> web.StreamResponse:
         if not self.target.last_resort and self.target.contract.readable != "reply_end":
@@ -131,7 +146,7 @@ class LiveAttempt:
 
     def _release_followers(self) -> None:
         if self._lead:
-            self._services.holds.release(*self._lead)
+            self._services.holds.release(self._lead)
             self._lead = None
 
     def _settle(self) -> None:

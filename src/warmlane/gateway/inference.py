@@ -43,8 +43,6 @@ async def infer(call: Call, endpoint: Endpoint, claim: Claim) -> web.StreamRespo
         flight = await services.waiting.turn(
             Ticket(plan, call.caller, len(body), arrived_at, request.streamed), now
         )
-    if flight and flight.held_s:
-        plan.complete = False  # it was planned again as it waited, perhaps with one target only
     attempts: list[LiveAttempt] = []
     step: Step | None = Step(plan.candidates[0], plan.reason)
     final = None

@@ -36,9 +36,7 @@ async def plan_for(call: Call, prompt: Prompt, pool: Pool) -> Plan:
     if prompt.refs and call.tracks_objects:
         owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
     elif (
-        services.link.up
-        and _is_later_turn(prompt)
-        and not services.dispatcher.knows(prompt, pool, call.caller)
+        services.link.up and prompt.is_later_turn and not services.dispatcher.knows(prompt, pool, call.caller)
     ):
         await services.link.catch_up()
     if services.traces:
@@ -51,7 +49,3 @@ async def plan_for(call: Call, prompt: Prompt, pool: Pool) -> Plan:
         log_fault(call.id, error)
         blank = Prompt(format=prompt.format, model=prompt.model, refs=prompt.refs)
         return services.dispatcher.plan(blank, pool, call.caller, now, None, owner)
-
-
-def _is_later_turn(prompt: Prompt) -> bool:
-    return prompt.opening < prompt.depth or prompt.format == "completions"  # whose turns we cannot see

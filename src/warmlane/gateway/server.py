@@ -24,6 +24,7 @@ from warmlane.gateway.routes import Routes
 from warmlane.gateway.services import Services
 from warmlane.gateway.siblings import offer_metrics
 from warmlane.gateway.snapshots import Snapshots
+from warmlane.gateway.stalls import uploads_ended
 from warmlane.gateway.upstreams import is_discovered
 from warmlane.ledger import Ledger
 from warmlane.net.client import MAX_HEADER_BYTES, open_session
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from warmlane.gateway.workers import Worker
 
 TICK_S = 0.5
+UPLOADS_S = 3
 DISCOVER_S = 5
 PIN_BYTES = 40
 SNAPSHOT_BYTES_PER_S = 100_000  # a large index is saved less often
@@ -134,6 +136,7 @@ async def _drain(services: Services, runner: web.ServerRunner) -> None:
     services.ready = False
     await asyncio.sleep(services.config.server.unready_s)
     services.waiting.fleet.dismiss("refused", services.clock())
+    await uploads_ended(min(UPLOADS_S, services.config.server.drain_s))  # aiohttp stops reading at cleanup
     await runner.cleanup()
 
 
@@ -177,6 +180,7 @@ async def _listen(services: Services, *, shares_port: bool) -> web.ServerRunner:
         handler_cancellation=True,  # a client that leaves takes its upstream request with it
         auto_decompress=False,
         access_log=None,
+        keepalive_timeout=services.config.server.client_timeout_s,  # it also ends slow headers
         logger=_silent,
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,

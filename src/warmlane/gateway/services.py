@@ -71,7 +71,7 @@ class Services:
         self.pins, self.routers, self.holds = (
             Pins(ledger, link, snapshot.pins),
             Routers(session),
-            Holds(dispatcher),
+            Holds(dispatcher, link),
         )
         self.repairs, mirror = Repairs(link.tell), Mirror(link, dispatcher, clock)
         self.explanations = Explanations(self.record, link, mirror)

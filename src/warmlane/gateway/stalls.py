@@ -4,6 +4,7 @@ A connection is looked at now and then, so that neither a request nor a chunk ne
 """
 
 import asyncio
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -47,3 +48,11 @@ def watch(http: web.BaseRequest, timeout_s: float) -> None:
         known.http = http
     elif transport:
         _watches[transport] = _Watch(transport, http, timeout_s)
+
+
+async def uploads_ended(timeout_s: float) -> None:
+    """Wait for a moment at which no request's body is arriving."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            while any(each.http.transport and not each.http.content.is_eof() for each in _watches.values()):
+                await asyncio.sleep(0.01)

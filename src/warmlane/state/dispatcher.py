@@ -152,6 +152,7 @@ class Dispatcher:
     def rechoose(self, plan: Plan, caller: Caller, now: float) -> None:
         """For a request that has waited, while others may have warmed its prefix."""
         plan.match = replace(plan.match, along=self.warmth.match(plan.scope, plan.prompt).along)
+        plan.complete = False
         self.choose(plan, caller, now)
 
     def widen(self, plan: Plan, caller: Caller, now: float) -> None:
