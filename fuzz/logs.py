@@ -79,5 +79,4 @@ def _analysed(data):
 
 
 def _essence(attempt):
-    """A body with no time takes the file's."""
-    return replace(attempt, request_id="", ancestor_id=None, started_at=0)
+    return replace(attempt, request_id="", ancestor_id=None)

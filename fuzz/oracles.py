@@ -1,6 +1,7 @@
 """Judges that share no code with what they judge."""
 
 import json
+import os
 import sqlite3
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import astuple
 
 MAX_COMPARED_DEPTH = 100  # comparing deeper values would overflow the oracle's own stack
+SAVED_AT = 1_780_000_000  # a body with no time takes its file's
 
 _database = sqlite3.connect(":memory:")
 
@@ -41,6 +43,7 @@ def assert_storable(attempt):
 def saved(data):
     path = Path(_folder().name, "input")
     path.write_bytes(data)
+    os.utime(path, (SAVED_AT, SAVED_AT))
     return path
 
 

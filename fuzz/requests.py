@@ -183,14 +183,14 @@ def _repairs(request, original, random):
 
 def _content(value, name=None):
     """Without markers, the order of tools, or the borders between blocks of text."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and name not in ("system", "content"):
         return {key: _content(each, key) for key, each in value.items() if key not in MARKER_FIELDS}
-    if not isinstance(value, list):
+    if not isinstance(value, list | dict):
         return value if isinstance(value, str) else (json.dumps(value),)
     if name == "tools":
         return sorted(json.dumps(_content(tool), sort_keys=True) for tool in value)
     merged = []
-    for each in map(_content, value):
+    for each in map(_content, as_list(value)):
         if name in ("system", "content") and isinstance(each, dict) and isinstance(each.get("text"), str):
             each = (merged.pop() if merged and isinstance(merged[-1], str) else "") + each["text"]
         merged.append(each)

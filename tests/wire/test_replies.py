@@ -78,3 +78,8 @@ def test_passes_that_leave_out_the_lifetimes_keep_those_of_the_first_event():
     start = {"message": {"usage": counts | {"cache_creation": {"ephemeral_1h_input_tokens": 8}}}}
     usage = read("messages", stream([start, {"usage": {"iterations": [counts, counts]}}]))[1].outcome.usage
     assert (usage.input_tokens, usage.write_tokens, usage.long_write_tokens) == (18, 16, 8)
+
+
+def test_hiding_a_null_never_uncovers_a_repeated_key():
+    data = b'data: {"choices":[1],"usage":7,"usage":null}\n\n'
+    assert read("chat", data, UsageHidingReader)[0] == data

@@ -36,9 +36,9 @@ class UsageHidingReader(StreamReader):
     _finishing = b""  # held until the next event shows whether it was the last
 
     def feed(self, chunk: bytes) -> bytes:
-        events = _USUAL_NULL(b"", self._events(chunk))
-        if not self._finishing and not _NEEDS_A_LOOK(events):
-            return events
+        plain = _USUAL_NULL(b"", events := self._events(chunk))
+        if not self._finishing and not _NEEDS_A_LOOK(plain):
+            return plain
         return b"".join(map(self._pass, split_events(events)))
 
     def finish(self) -> bytes:
@@ -54,6 +54,8 @@ class UsageHidingReader(StreamReader):
 
     def _pass_event(self, event: bytes) -> bytes:
         finishing, self._finishing = self._finishing, b""
+        if b'"usage"' not in (plain := _USUAL_NULL(b"", event)):  # else the null may be hiding an earlier one
+            event = plain
         noted = self._note(data_of(event)) if self._is_notable(event) else []
         chunk = noted[0] if len(noted) == 1 else {}
         if chunk.get("usage") and _says_nothing(chunk.get("choices")) and "error" not in chunk:
