@@ -45,11 +45,14 @@ def check(data):
     if b"providerID" in data:
         _check_file(_as_database(data))
     if data.startswith(b"{") and len(data) % 4 == 0:
-        assert list(map(_essence, _analysed(gzip.compress(data, 1))[0])) == list(map(_essence, rows))
+        assert list(map(_essence, _check_file(gzip.compress(data, 1)))) == list(map(_essence, rows))
 
 
 def _check_file(data):
-    rows, skipped = _analysed(data)
+    rows, skipped = [], Skipped()
+    analysis = Analysis(rows.append, _hosts, Selection(), skipped)
+    analysis.read([saved(data)], lambda size: None)
+    analysis.finish()
     for attempt in rows:
         assert_storable(attempt)
     assert SECRET not in repr(skipped)
@@ -68,14 +71,6 @@ def _as_database(data):
     for place in random.choices(range(len(file)), k=random.choice((0, 0, 8))):
         file[place] = random.randrange(256)
     return file
-
-
-def _analysed(data):
-    rows = []
-    analysis = Analysis(rows.append, _hosts, Selection(), Skipped())
-    analysis.read([saved(data)], lambda size: None)
-    analysis.finish()
-    return rows, analysis.skipped
 
 
 def _essence(attempt):
