@@ -55,3 +55,12 @@ async def test_a_repair_that_is_refused_is_undone(gateway, serve):
         RULES,
         body["messages"][0]["content"],
     ]
+
+
+async def test_tools_that_would_not_survive_being_moved_stay_as_they_are(gateway, scripted):
+    host = await scripted()
+    client = await gateway('[caching]\nrepairs = ["tool_order"]\n' + pool("vllm", [host]))
+    tools = [{"name": "a", "maximum": float("inf")}, {"name": "b"}]
+    for order in (tools, tools[::-1]):
+        await client.post(chat(tools=order))
+        assert host.seen[-1].json["tools"] == order

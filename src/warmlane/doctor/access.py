@@ -8,9 +8,10 @@ from aiohttp import ClientSession
 from warmlane.audit.client import HEADERS
 from warmlane.doctor.checks import Check
 from warmlane.doctor.patient import Patient
-from warmlane.engines.pages import MAX_BYTES, Page, at
+from warmlane.engines.pages import MAX_BYTES, Page
 from warmlane.net.client import CAUSES, NETWORK_ERRORS, cause_of
 from warmlane.wire import probes
+from warmlane.wire.values import at
 
 TIMEOUT_S = 20
 REFUSALS = (401, 403)

@@ -5,9 +5,10 @@ from contextlib import suppress
 from warmlane.doctor.checks import Check
 from warmlane.doctor.remedies import remedies_for
 from warmlane.engines import sglang
-from warmlane.engines.pages import NotReady, Pages, at, size
+from warmlane.engines.pages import NotReady, Pages, size
 from warmlane.engines.status import EngineStatus
 from warmlane.net.client import NETWORK_ERRORS
+from warmlane.wire.values import at
 
 
 def capacity(provider: str, status: EngineStatus | None) -> Check:

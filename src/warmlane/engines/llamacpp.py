@@ -3,7 +3,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from warmlane.core.engine_status import EngineStatus
-from warmlane.engines.pages import Pages, at, size
+from warmlane.engines.pages import Pages, size
+from warmlane.wire.values import at
 
 
 async def read(pages: Pages) -> EngineStatus:

@@ -9,9 +9,7 @@ from aiohttp import ClientSession
 from yarl import URL
 
 from warmlane.engines.series import Series
-from warmlane.wire.values import MAX_TOKENS, at
-
-__all__ = ["MAX_BYTES", "NotReady", "Page", "Pages", "at", "size"]
+from warmlane.wire.values import MAX_TOKENS
 
 TIMEOUT_S = 1.5
 MAX_BYTES = 8 * 1024 * 1024

@@ -1,5 +1,6 @@
 from warmlane.core.engine_status import EngineStatus
-from warmlane.engines.pages import Pages, at, size
+from warmlane.engines.pages import Pages, size
+from warmlane.wire.values import at
 
 
 async def read(pages: Pages) -> EngineStatus:

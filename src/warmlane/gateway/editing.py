@@ -56,7 +56,7 @@ def repaired(call: Call, body: bytes, request: Request, targets: Sequence[Target
             if applied:
                 new = request.wire.read(new_body, request.prompt.model, request.streamed)
                 return Received(body, request, new, applied)
-        except (RepeatedKeyError, ValueError, TypeError, AttributeError, LookupError):
+        except (RepeatedKeyError, ValueError, TypeError, AttributeError, LookupError, RecursionError):
             pass  # a shape that we do not know goes as it came
     return Received(body, request, request)
 

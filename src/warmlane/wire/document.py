@@ -65,7 +65,7 @@ class Document:
         raw = self.fields.get(name)
         try:
             return None if raw is None else msgspec.json.decode(raw)
-        except ValueError:  # bad UTF-8, or a number out of range: the host's to judge
+        except (ValueError, RecursionError):  # bad UTF-8, or a number out of range: the host's to judge
             return None
 
     def items(self, name: str) -> list[Raw] | None:

@@ -41,7 +41,11 @@ class Repairs:
     def apply(self, request: Request, names: Sequence[str], scope: int) -> tuple[bytes, tuple[str, ...]]:
         """The repaired body, and the repairs that changed it."""
         splices, applied = list[Splice](), list[str]()
-        if "tool_order" in names and (tools := self._ordered(request.document.get("tools"), scope)):
+        orders = "tool_order" in names and "tools" in request.document.fields
+        # From the client's own bytes, since `get` puts stand-ins for what JSON cannot hold.
+        if orders and (
+            tools := self._ordered(msgspec.json.decode(request.document.bytes_of("tools")), scope)
+        ):
             splices.append((*request.document.span("tools"), msgspec.json.encode(tools)))
             applied.append("tool_order")
         steps: dict[str, Callable[[Blocks], Blocks]] = {
