@@ -296,3 +296,14 @@ async def test_kv_events_tell_the_gateway_of_a_cleared_cache_and_of_its_size(gat
     await publisher.send(1, *(stored(block) for block in range(101)), removed(0))
     await until(lambda: replica.shadow.capacity)
     assert replica.shadow.capacity == 100 * 16
+
+
+async def test_on_a_quiet_fleet_a_conversation_taken_for_evicted_still_goes_home(gateway, scripted):
+    hosts = [engine(await scripted(), vllm_pages()) for _ in range(2)]
+    client = await gateway("[routing]\npoll_s = 0.02\n" + pool("vllm", hosts))
+    replicas = client.services.dispatcher.replicas.by_name
+    await until(lambda: [each.shadow.capacity for each in replicas.values()] == [CAPACITY] * 2)
+    home = (await client.post(chat(opening := words(3000)))).upstream
+    await until(lambda: not replicas[home].running)
+    replicas[home].shadow.start(1, 0.95 * CAPACITY, 0, 0, 0)
+    assert (await client.post(chat(opening, "yes", "go on"))).upstream == home

@@ -174,6 +174,9 @@ class Fleet:
             return plan.candidates[0]
         up = [c for c in plan.candidates if c.down_until <= now and not c.target.draining]
         own, idle_before = [c for c in up if c.target.self_hosted], now - sessions.idle_s()
+        quiet = len(line) == 1 and not any(candidate.in_flight for candidate in own)
+        if quiet and plan.reason == "warm" and plan.candidates[0] in own:
+            return plan.candidates[0]  # nothing presses, and a tier that we do not know of may have kept it
         spare = {candidate: self._spare(plan, candidate, idle_before) for candidate in own}
         if fitting := [candidate for candidate in own if spare[candidate] >= 0]:
             return fitting[0]
