@@ -21,7 +21,7 @@ class Cluster(list):
         """Until each has heard all that the others have said."""
         for _ in range(2):  # news may draw an answer
             for client in self:
-                await client.services.own_rentals.keeper.settled()
+                await client.services.own_rentals.keeper.idle()
                 assert await client.services.link.agree(Statement([]), lambda: True)
         for client in self:
             client.services.explanations.drain()

@@ -2,11 +2,12 @@
 
 import asyncio
 import signal
+import subprocess
 
 import pytest
 
 from tests.support import processes, servers
-from tests.support.gateway import chat, pool, until, words
+from tests.support.gateway import answer, chat, pool, until, words
 from tests.support.needs import missing
 from warmlane.core.errors import InputError
 from warmlane.sim import presets
@@ -102,3 +103,50 @@ async def test_a_wrong_state_url_is_named_without_its_password(gateway, real_ser
     with pytest.raises(InputError, match=cause) as error:
         await gateway(state=url.format(host=f"{processes.HOST}:{real_servers[0].port}", folder=tmp_path))
     assert "hunter2" not in str(error.value)
+
+
+async def test_an_owner_survives_a_gateway_that_had_not_heard_of_it(
+    gateway, scripted, stores, own, monkeypatch
+):
+    stores["ledger"] = own(servers.Postgres).new_database()
+    for tenant in "AB":
+        monkeypatch.setenv(tenant, tenant * 20)
+    a, b = ({"x-api-key": tenant * 20} for tenant in "AB")
+    host = await scripted(answer({"id": "resp_1"}))
+    toml = pool("vllm", [host]) + '[tenants.a]\nkey_env = "A"\n[tenants.b]\nkey_env = "B"'
+    first, second = [await gateway(toml) for _ in range(2)]
+    follow, late = {"model": "m", "input": "more", "previous_response_id": "resp_1"}, []
+    with monkeypatch.context() as delay:
+        delay.setattr(first.services.ledger, "pin", lambda *pin: late.append(pin))
+        await first.post({"model": "m", "input": "hi"}, "/v1/responses", a)
+    assert (await second.post(follow, "/v1/responses", a)).status == 200
+    first.services.ledger.pin(*late[0])
+    for client in (second, first):
+        await client.rows()
+    for client in (first, second, await gateway(toml)):
+        assert (await client.post(follow, "/v1/responses", b)).status == 404
+
+
+async def test_a_frozen_or_full_valkey_holds_up_neither_a_start_nor_a_stop(gateway, scripted, own):
+    valkey, toml = own(servers.Valkey), pool("vllm", [await scripted()])
+    client = await gateway(toml, state=valkey.url)
+    await client.post(chat())
+    valkey.send(signal.SIGSTOP)
+    async with asyncio.timeout(40):
+        await asyncio.gather(client.stop(), gateway(toml, state=valkey.url))
+    valkey.send(signal.SIGCONT)
+    subprocess.run([*valkey.probe()[:-1], "config", "set", "maxmemory", "1"], check=True)
+    assert (await (await gateway(toml, state=valkey.url)).post(chat())).status == 200
+
+
+async def test_a_fault_of_ours_does_not_leave_a_gateway_deaf(cluster, caplog):
+    first, _ = clients = await cluster("", count=2)
+    faults = [KeyError()]
+
+    def once():
+        if faults:
+            raise faults.pop()
+
+    first.services.link.on_news = once
+    await until(lambda: "KeyError" in caplog.text)
+    await clients.in_step()

@@ -1,12 +1,17 @@
 """Several gateways spend as one."""
 
 import asyncio
+import socket
 
 import pytest
 
 from tests.support.gateway import chat, pool, until, words
 from warmlane.cluster import members
+from warmlane.gateway import server
+from warmlane.gateway.rentals.calls import ObjectCalls
+from warmlane.gateway.snapshots import Snapshots
 from warmlane.ledger import Selection, read_report
+from warmlane.ledger.leases import read_leases
 from warmlane.sim import presets
 
 MODEL, CLAUDE = "gemini-2.5-flash", "claude-sonnet-4-6"
@@ -41,7 +46,7 @@ def renting(cluster, serve, clock, monkeypatch):
         toml = f"[caching]\nrent_usd_per_day = {budget}\n" + pool(
             "gemini", await serve(host), 'api_key_env = "KEY"'
         )
-        clients = await cluster(toml, clock)
+        host.toml, clients = toml, await cluster(toml, clock)
         for number in range(bursts):
             await asyncio.gather(*(each.post(question(f"{number} {each.url}"), PATH) for each in clients * 2))
             await pause(clients, clock, 10, 10)
@@ -174,3 +179,100 @@ async def test_a_clients_object_is_booked_once_whichever_gateway_deletes_it(rent
     for each in clients:
         rows = await each.rows()
     assert sorted(row["duration_s"] for row in rows if row["kind"] == "rent") == pytest.approx([1800, 3600])
+
+
+def deletions(host):
+    return [call.method for call in host.calls].count("DELETE")
+
+
+async def test_a_holder_that_is_killed_and_comes_back_leaves_its_object_alone(
+    renting, gateway, clock, monkeypatch
+):
+    host, clients = await renting()
+    clients.remove(dead := holder_of(clients))
+    monkeypatch.setattr(dead.services.own_rentals.keeper, "rented", {})
+    await dead.services.link.close()
+    for each in clients:  # a snapshot that is newer than its last word
+        await server._save(each.services, Snapshots(each.services.ledger, each.services.link, "routing"))
+    clients.append(await gateway(host.toml, clock))
+    for number in range(6):
+        await clients[-1].post(question(number), PATH)
+        await pause(clients, clock, 5, 5)
+    assert (len(host.rentals), deletions(host)) == (1, 0)
+
+
+async def test_a_gateway_that_joins_during_a_slow_creation_rents_no_second(
+    renting, gateway, clock, monkeypatch
+):
+    host, clients = await renting(bursts=0)
+    made, create = asyncio.Event(), ObjectCalls.create
+
+    async def slowly(*args):
+        await made.wait()
+        return await create(*args)
+
+    monkeypatch.setattr(ObjectCalls, "create", slowly)
+    for number in range(6):
+        await clients[0].post(question(number), PATH)
+    await until(lambda: clients[1].services.own_rentals.keeper.rented)
+    for each in clients:
+        await server._save(each.services, Snapshots(each.services.ledger, each.services.link, "routing"))
+    clock.advance(20)
+    clients.append(await gateway(host.toml, clock))
+    await until(lambda: clients[-1].services.own_rentals.keeper.rented)
+    for number in range(6):
+        await clients[-1].post(question(number), PATH)
+    made.set()
+    await clients.in_step()
+    assert len(host.rentals) == 1
+
+
+async def test_a_deleted_object_does_not_come_back_with_the_next_start(renting, gateway, clock):
+    host, clients = await renting()
+    for each in clients:
+        await each.stop()
+    late = await gateway(host.toml, clock)
+    await late.services.spending.tend_rentals()
+    assert not late.services.own_rentals.keeper.rented
+    assert [lease.state for lease in read_leases(late.services.ledger.location, 0)] == ["released"]
+
+
+async def test_workers_on_another_machine_keep_their_objects(
+    renting, gateway, clock, backends, tmp_path, monkeypatch
+):
+    if backends == "embedded":
+        pytest.skip("machines share no file")
+    host, _ = await renting()
+    monkeypatch.setattr(socket, "gethostname", lambda: "another")
+    other = await gateway(host.toml, clock, state=f"sqlite:///{tmp_path}/private.db")
+    await other.services.spending.tend_rentals()
+    assert len(live(host)) == 1
+
+
+async def test_a_deletion_that_the_holder_did_not_hear_of_stops_the_rent(renting, clock, monkeypatch):
+    _, clients = await renting(budget=0, bursts=0)
+    body = {"model": f"models/{MODEL}", "ttl": "36000s", "contents": question(0)["contents"]}
+    name = (await clients[0].post(body, "/v1beta/cachedContents")).json["name"]
+    await pause(clients, clock, 600, 600)
+    link = clients[1].services.link
+    with monkeypatch.context() as outage:
+        outage.setattr(link, "tell", lambda *_, **__: None)
+        assert (await clients[1].send("DELETE", f"/v1beta/{name}")).status == 200
+    link.up = False  # it connects again at its next beat
+    await until(lambda: link.up)
+    await pause(clients, clock, 39_600, 3600)
+    for each in clients:
+        rows = await each.rows()
+    assert [round(row["duration_s"]) for row in rows if row["kind"] == "rent"] == [600]
+
+
+async def test_a_ping_that_is_under_way_at_the_end_has_its_row(pinging, gateway, clock):
+    host, clients = await pinging()
+    for turn in range(7):
+        await ask(clients[0], turn)
+        await pause(clients, clock, 429 * (turn < 6), 143)
+    before, host.base_s = len(pings(host)), 30
+    clock.advance(286)
+    await until(lambda: len(pings(host)) > before)
+    await clients[0].stop()
+    assert [row["kind"] for row in await clients[1].rows()].count("ping") == before + 1

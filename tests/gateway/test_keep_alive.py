@@ -35,8 +35,7 @@ def kept(gateway, serve, clock):
             for _ in range(seconds // 5):
                 clock.advance(5)
                 await client.services.pings.send_due()
-            while client.services.pings.in_flight:
-                await asyncio.sleep(0.01)
+                await asyncio.gather(*client.services.pings.in_flight)
 
         host.ask, host.pause = ask, pause
         return host

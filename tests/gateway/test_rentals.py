@@ -43,7 +43,7 @@ def renting(gateway, serve, clock):
         client = host.client = await gateway(host.toml, clock)
 
         async def pause(seconds):
-            await client.services.own_rentals.keeper.settled()
+            await client.services.own_rentals.keeper.idle()
             for step in [30] * int(seconds // 30) + [seconds % 30]:
                 clock.advance(step)
                 await client.services.spending.tend_rentals()

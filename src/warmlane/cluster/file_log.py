@@ -5,7 +5,7 @@ import os
 import sqlite3
 from typing import Any
 
-from warmlane.cluster.log import KEPT_BATCHES, READ_AT_ONCE, Batches, LogError, Position
+from warmlane.cluster.log import READ_AT_ONCE, Batches, LogError, Position
 from warmlane.core.errors import InputError
 
 POLL_S = 0.01
@@ -20,6 +20,8 @@ CREATE TABLE IF NOT EXISTS things (name TEXT PRIMARY KEY, value BLOB);
 
 
 class FileLog:
+    spans_machines = False
+
     def __init__(self, path: str) -> None:
         try:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
@@ -32,11 +34,11 @@ class FileLog:
         except (OSError, sqlite3.Error, LogError) as error:
             raise InputError(f"--state: cannot use {path}: {getattr(error, 'strerror', error)}") from None
 
-    async def append(self, batch: bytes) -> Position:
+    async def append(self, batch: bytes, keep: int) -> Position:
         self._run("INSERT INTO news (batch) VALUES (?)", batch)
         [(number,)] = self._run("SELECT last_insert_rowid()")
         if number % 100 == 0:
-            self._run("DELETE FROM news WHERE number < ?", number - KEPT_BATCHES)
+            self._run("DELETE FROM news WHERE number < ?", number - keep)
         return 0, number
 
     async def read(self, after: Position, wait_s: float = 0) -> Batches:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from math import inf
 from time import monotonic
@@ -25,20 +25,25 @@ BEAT_S = 1.0
 SETTLE_BEATS = 1.5  # after which all who are alive have spoken
 AGREE_S = 2
 CATCH_UP_S = 0.05
+KEPT_BATCHES, KEPT_BYTES = 10_000, 128 * 2**20
 CATCH_UPS = 8  # at once
 
 
-class Batch(Struct, array_like=True):
+class Bulletin(Struct, array_like=True):
     sender: str
     number: int
     news: list[tuple[str, Raw]]
+
+
+class Beat(Struct):
+    pass
 
 
 class Goodbye(Struct):
     pass
 
 
-_encode, _decode = Encoder().encode, Decoder(Batch).decode
+_encode, _decode = Encoder().encode, Decoder(Bulletin).decode
 
 
 class Link:
@@ -47,6 +52,8 @@ class Link:
     def __init__(self, log: Log | None, on_fault: Callable[[str, Exception], None]) -> None:
         self.log, self.members, self.position, self._on_fault = log, Members(), START, on_fault
         self.up = False
+        self.turnover = 0.0  # how many times over the log has been replaced by newer news
+        self._usual_bytes = 0.0  # of a batch
         self.secret: bytes | None = None  # set ours before `start`; it becomes the one that all use
         self.on_beat: list[Callable[[], None]] = []
         self.on_news: Callable[[], None] = lambda: None
@@ -118,7 +125,9 @@ class Link:
             raise InputError(f"--state: the server refuses us: {error}") from None
         except LogError as error:
             self._warn(error)
-        self._tasks = [asyncio.create_task(job(self.log)) for job in (self._write, self._read, self._beat)]
+        self._tasks = [
+            asyncio.create_task(self._repeat(job, self.log)) for job in (self._write, self._read, self._beat)
+        ]
 
     async def leave(self) -> bool:
         """Whether we are the last. Of gateways that stop together, exactly one is."""
@@ -144,46 +153,47 @@ class Link:
         self.up, self._settles_at = True, monotonic() + SETTLE_BEATS * BEAT_S
         self.members.reconnected()
 
-    async def _beat(self, log: Log) -> None:
+    async def _repeat(self, job: Callable[[Log], Awaitable[None]], log: Log) -> None:
         while True:
-            await asyncio.sleep(BEAT_S)
-            if self._gone:
-                return
-            if not self.up:
-                with suppress(LogError):
-                    await self._connect(log)
-                    logger.warning("the shared state is back")
-                continue
-            self.members.drop_silent()
-            for callback in self.on_beat:
-                callback()
-            self._outbox.append(("", Raw(_encode(None))))  # even with nothing to say, we are heard
-            self._due.set()
-
-    async def _write(self, log: Log) -> None:
-        while await self._due.wait():
-            self._due.clear()
             try:
-                if self._outbox and self.up:
-                    await self._send(log)
+                await job(log)
             except LogError as error:
                 self._lost(error)
+            except Exception as error:  # deaf, we would take the others for dead
+                self._on_fault("the shared state", error)
+                await asyncio.sleep(GATHER_S)
+
+    async def _beat(self, log: Log) -> None:
+        await asyncio.sleep(BEAT_S)
+        if self._gone:
+            return
+        if not self.up:
+            await self._connect(log)
+            logger.warning("the shared state is back")
+        self.tell(Beat(), urgent=True)
+        self.members.drop_silent()
+        for callback in self.on_beat:
+            callback()
+
+    async def _write(self, log: Log) -> None:
+        await self._due.wait()
+        self._due.clear()
+        if self._outbox and self.up:
+            await self._send(log)
 
     async def _send(self, log: Log) -> None:
-        batch, before = Batch(self.members.me, self._number, self._outbox), self.position
+        batch, before = Bulletin(self.members.me, self._number, self._outbox), self.position
         self._outbox, self._number = [], self._number + 1
-        if await log.append(_encode(batch)) <= before:  # the server has lost the log, and begun another
+        if (
+            await log.append(_encode(batch), self._kept()) <= before
+        ):  # the server has lost the log, and begun another
             self.position = START
 
     async def _read(self, log: Log) -> None:
-        while True:
-            try:
-                if self.up:
-                    self._hear(await log.read(self.position, BEAT_S))
-                else:
-                    await asyncio.sleep(BEAT_S / 10)
-            except LogError as error:
-                self._lost(error)
+        if self.up:
+            self._hear(await log.read(self.position, BEAT_S))
+        else:
+            await asyncio.sleep(BEAT_S / 10)
 
     async def _read_once(self) -> None:
         with suppress(LogError):
@@ -192,13 +202,14 @@ class Link:
     def _hear(self, batches: Batches) -> None:
         for position, data in batches:
             if position > self.position:  # a catch-up may have been quicker
-                self.position = position
+                self.position, self.turnover = position, self.turnover + 1 / self._kept()
+                self._usual_bytes += (len(data) - self._usual_bytes) / 1000
                 with suppress(msgspec.DecodeError):
                     self._take(_decode(data))
         if batches:
             self.on_news()
 
-    def _take(self, batch: Batch) -> None:
+    def _take(self, batch: Bulletin) -> None:
         if batch.sender == self.members.me:
             for judge, verdict in self._motions.pop(batch.number, ()):
                 verdict.set_result(judge())
@@ -210,6 +221,9 @@ class Link:
                     handler[1](handler[0].decode(news), batch.sender)
                 except Exception as error:  # the rest of the news still holds
                     self._on_fault(f"another gateway's {kind}", error)
+
+    def _kept(self) -> int:
+        return min(KEPT_BATCHES, int(KEPT_BYTES / (self._usual_bytes + 1)))
 
     def _lost(self, error: LogError) -> None:
         if self.up:

@@ -8,7 +8,6 @@ Position = tuple[int, int]
 Batches = list[tuple[Position, bytes]]
 
 START: Position = (0, 0)
-KEPT_BATCHES = 10_000
 READ_AT_ONCE = 100  # batches, so that a backlog does not stall the streams
 VALKEY_SCHEMES = ("valkey", "valkeys", "redis", "rediss", "unix")
 
@@ -22,7 +21,10 @@ class RefusedError(LogError):
 
 
 class Log(Protocol):
-    async def append(self, batch: bytes) -> Position: ...
+    spans_machines: bool
+
+    async def append(self, batch: bytes, keep: int) -> Position:
+        """About `keep` of the newest batches stay."""
 
     async def read(self, after: Position, wait_s: float = 0) -> Batches: ...
 

@@ -8,6 +8,10 @@ from time import monotonic
 
 GONE_S = 6  # without a word
 
+# When a shared thing was last changed, and by whom. Of two copies, all keep the one with the greater.
+Stamp = tuple[float, str]
+UNSTAMPED: Stamp = (0, "")
+
 
 class Members:
     def __init__(self) -> None:
@@ -20,6 +24,9 @@ class Members:
     def leads(self) -> bool:
         """Whether it falls to this gateway to do what only one should."""
         return all(self.me < peer for peer in self.peers)
+
+    def stamp(self, last: Stamp, now: float) -> Stamp:
+        return max(now, last[0] + 1e-3), self.me
 
     def heard(self, peer: str) -> None:
         new, self.peers[peer] = peer not in self.peers, monotonic()

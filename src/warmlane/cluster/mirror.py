@@ -130,7 +130,8 @@ class Reporter:
             self._tell(Ended(flight.number, now, flight.outcome))
 
     def renewed(self, scope: int, prompt: Prompt, target: str, entries: Sequence[Entry], now: float) -> None:
-        self._tell(Renewed(now, scope, prompt, target, entries))
+        if prompt.depth <= MAX_SEGMENTS:
+            self._tell(Renewed(now, scope, prompt, target, entries))
 
 
 class Mirror:

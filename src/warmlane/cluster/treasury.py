@@ -27,14 +27,14 @@ class Account(Struct):
     version: int = 0
 
 
-class Claim(Struct):
+class Bid(Struct):
     job: int
     until: float
 
 
 class Statement(Struct):
     accounts: list[Account]
-    claim: Claim | None = None
+    bid: Bid | None = None
 
 
 class Treasury:
@@ -43,7 +43,7 @@ class Treasury:
         self.limits: dict[Purpose, float] = {"pings": 0, "rent": 0}
         self.on_change: Callable[[], None] = lambda: None
         self._accounts: dict[tuple[str, Purpose, int], Account] = {}
-        self._claims: Recent[int, float] = Recent(50_000)
+        self._bids: Recent[int, float] = Recent(50_000)
         link.on(Statement, lambda statement, _: self.merge(statement))
         link.on_beat.append(self._repeat)
 
@@ -53,17 +53,17 @@ class Treasury:
         fits = limit > 0 and self._spent_usd(purpose, self._clock()) + usd <= limit
         return fits and self._link.settled and self._can_record()
 
-    async def reserve(self, purpose: Purpose, usd: float, now: float, claim: Claim | None = None) -> bool:
+    async def reserve(self, purpose: Purpose, usd: float, now: float, bid: Bid | None = None) -> bool:
         """Set money aside before it is spent, so that calls in flight cannot overdraw the budget."""
-        if not self.covers(purpose, usd) or self._is_taken(claim, now):
+        if not self.covers(purpose, usd) or self._is_taken(bid, now):
             return False
 
         def judge() -> bool:
-            taken = self._is_taken(claim, now)
-            self._note(claim)
+            taken = self._is_taken(bid, now)
+            self._note(bid)
             return not taken and self._spent_usd(purpose, now) <= self.limits[purpose]
 
-        granted = await self._link.agree(Statement([self._add(purpose, usd, now)], claim), judge)
+        granted = await self._link.agree(Statement([self._add(purpose, usd, now)], bid), judge)
         if not granted:
             self.correct(purpose, -usd, now)
         return granted
@@ -79,7 +79,7 @@ class Treasury:
         return Statement(list(self._accounts.values()))
 
     def merge(self, statement: Statement) -> None:
-        self._note(statement.claim)
+        self._note(statement.bid)
         for account in statement.accounts:
             known = self._accounts.get(key := (account.gateway, account.purpose, account.day))
             if known is None or account.version > known.version:
@@ -104,9 +104,9 @@ class Treasury:
             [each.usd for each in self._accounts.values() if each.purpose == purpose and each.day in days]
         )
 
-    def _is_taken(self, claim: Claim | None, now: float) -> bool:
-        return claim is not None and (self._claims.get(claim.job) or 0) > now
+    def _is_taken(self, bid: Bid | None, now: float) -> bool:
+        return bid is not None and (self._bids.get(bid.job) or 0) > now
 
-    def _note(self, claim: Claim | None) -> None:
-        if claim:
-            self._claims.put(claim.job, claim.until)
+    def _note(self, bid: Bid | None) -> None:
+        if bid:
+            self._bids.put(bid.job, bid.until)

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from valkey.asyncio import Valkey
-from valkey.exceptions import AuthenticationError, ResponseError, ValkeyError
+from valkey.exceptions import AuthenticationError, NoPermissionError, ValkeyError
 
-from warmlane.cluster.log import KEPT_BATCHES, READ_AT_ONCE, Batches, LogError, Position, RefusedError
+from warmlane.cluster.log import READ_AT_ONCE, Batches, LogError, Position, RefusedError
 from warmlane.core.errors import InputError
 
 PREFIX = "warmlane:1:"  # releases that could not understand each other get other keys
@@ -14,8 +14,12 @@ STREAM = PREFIX + "news"
 TIMEOUT_S = 3  # longer than any read is asked to wait
 LARGE_TIMEOUT_S = 60
 
+_MISTAKE = re.compile("DB index|WRONGTYPE|AUTH|cluster mode|unknown command").search
+
 
 class ValkeyLog:
+    spans_machines = True
+
     def __init__(self, url: str) -> None:
         try:
             self._quick, self._patient = (
@@ -30,10 +34,8 @@ class ValkeyLog:
         if re.match(r"(?!unix)\w+://[^/]*/(?!\d*(\?|$))", url):
             raise InputError("--state: the URL's path must be a database's number; escape / in a password")
 
-    async def append(self, batch: bytes) -> Position:
-        return _position(
-            await _call(self._quick, "XADD", STREAM, "MAXLEN", "~", KEPT_BATCHES, "*", "b", batch)
-        )
+    async def append(self, batch: bytes, keep: int) -> Position:
+        return _position(await _call(self._quick, "XADD", STREAM, "MAXLEN", "~", keep, "*", "b", batch))
 
     async def read(self, after: Position, wait_s: float = 0) -> Batches:
         wait = ("BLOCK", round(1000 * wait_s)) if wait_s else ()
@@ -42,6 +44,7 @@ class ValkeyLog:
         return [(_position(name), fields[b"b"]) for name, fields in streams[0][1]] if streams else []
 
     async def get(self, name: str) -> bytes | None:
+        await _call(self._quick, "PING")  # so that a frozen server is not given a large value's patience
         value: bytes | None = await _call(self._patient, "GET", PREFIX + name)
         return value
 
@@ -60,10 +63,10 @@ class ValkeyLog:
 async def _call(client: Valkey, *words: object) -> Any:
     try:
         return await client.execute_command(*words)  # type: ignore[no-untyped-call]
-    except (AuthenticationError, ResponseError) as error:
-        raise RefusedError(str(error)[:200]) from None
     except (ValkeyError, OSError) as error:
-        raise LogError(str(error)[:200]) from None
+        # A server that is full, or read-only during a failover, will get over it.
+        mistaken = isinstance(error, AuthenticationError | NoPermissionError) or _MISTAKE(str(error))
+        raise (RefusedError if mistaken else LogError)(str(error)[:200]) from None
 
 
 def _position(name: bytes) -> Position:

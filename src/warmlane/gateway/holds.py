@@ -7,6 +7,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from warmlane.cluster.link import CATCH_UP_S, Link
+from warmlane.cluster.mirror import MAX_SEGMENTS
 from warmlane.core import entries
 from warmlane.core.entries import Entry
 from warmlane.core.marking import read_factor_of
@@ -33,7 +34,7 @@ class Written(Struct):
 
 
 class Leader(Struct):
-    claim: Leading
+    notice: Leading
     done: asyncio.Event
     gateway: str | None = None  # if it is another's
 
@@ -66,12 +67,12 @@ class Holds:
 
     async def gave_way(self, leader: Leader, flight: Flight, clock_now: float) -> bool:
         """Whether another gateway turned out to lead, so that this request has waited for that one."""
-        link, prompt, key = self._link, flight.prompt, leader.claim.key
-        if not link.members.peers:
+        link, prompt, key = self._link, flight.prompt, leader.notice.key
+        if not link.members.peers or prompt.depth > MAX_SEGMENTS:
             return False
         if prompt.is_later_turn or prompt.refs:  # it may have had its one round trip
-            link.tell(leader.claim, urgent=True)
-        elif await link.agree(leader.claim, lambda: key in self._foreign, CATCH_UP_S):
+            link.tell(leader.notice, urgent=True)
+        elif await link.agree(leader.notice, lambda: key in self._foreign, CATCH_UP_S):
             link.tell(Written(key))
             return (rival := self._foreign.get(key)) is not None and await self._wait_for(
                 rival, flight, clock_now
@@ -79,12 +80,12 @@ class Holds:
         return False
 
     async def _wait_for(self, leader: Leader, flight: Flight, clock_now: float) -> bool:
-        shared, written = shared_depth(leader.claim.digests, flight.prompt.digests), leader.claim.written
+        shared, written = shared_depth(leader.notice.digests, flight.prompt.digests), leader.notice.written
         usable = max((min(e.depth, shared) for e in written if e.depth <= shared or not e.exact), default=0)
         if flight.prompt.tokens_at(usable) - flight.candidate.warm_tokens < MIN_COLD_TOKENS / 2:
             self._dispatcher.look_again(flight, shared, clock_now)  # now we know that the prefix is shared
             return False
-        if abs(leader.claim.ready_at - clock_now) <= MAX_HOLD_S:
+        if abs(leader.notice.ready_at - clock_now) <= MAX_HOLD_S:
             try:
                 await asyncio.wait_for(leader.done.wait(), MAX_HOLD_S)
             except TimeoutError:
@@ -109,16 +110,16 @@ class Holds:
         return leader
 
     def release(self, leader: Leader) -> None:
-        key, leaders = leader.claim.key, self._foreign if leader.gateway else self._leaders
+        key, leaders = leader.notice.key, self._foreign if leader.gateway else self._leaders
         if leaders.get(key) is leader:
             del leaders[key]
         if not leader.gateway:
             self._link.tell(Written(key))
         leader.done.set()
 
-    def _heard_leading(self, claim: Leading, sender: str) -> None:
-        if claim.key not in self._foreign:
-            leader = self._foreign[claim.key] = Leader(claim, asyncio.Event(), sender)
+    def _heard_leading(self, notice: Leading, sender: str) -> None:
+        if notice.key not in self._foreign:
+            leader = self._foreign[notice.key] = Leader(notice, asyncio.Event(), sender)
             asyncio.get_running_loop().call_later(MAX_HOLD_S, self.release, leader)  # in case we hear no more
 
     def _heard_written(self, news: Written, sender: str) -> None:

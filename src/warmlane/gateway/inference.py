@@ -35,7 +35,7 @@ async def infer(call: Call, endpoint: Endpoint, claim: Claim) -> web.StreamRespo
     while not flight:
         pool = await pool_for(call, request)
         received = repaired(call, body, request, pool.targets)
-        plan = await plan_for(call, received.request.prompt, pool)
+        plan = await plan_for(call, received.request.prompt, pool, again=arrived_at is not None)
         if not pool.self_hosted:
             break
         now = services.clock()

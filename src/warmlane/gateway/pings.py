@@ -9,13 +9,14 @@ from multidict import CIMultiDict
 from xxhash import xxh3_64_intdigest
 from yarl import URL
 
-from warmlane.cluster.treasury import Claim, Treasury
+from warmlane.cluster.treasury import Bid, Treasury
 from warmlane.core.attempt import Attempt
 from warmlane.core.outcome import Outcome
 from warmlane.core.prompt import DIGEST_BYTES
 from warmlane.core.settle import own_row
 from warmlane.core.spending import PING_MARGIN_S
 from warmlane.gateway.call_id import new_request_id
+from warmlane.gateway.faults import log_fault
 from warmlane.gateway.headers import own_credentials
 from warmlane.gateway.upstreams import Upstream
 from warmlane.net.client import NETWORK_ERRORS, cause_of
@@ -47,12 +48,21 @@ class Pings:
         record: Callable[[Attempt], None],
         clock: Callable[[], float],
     ) -> None:
-        self.schedule, self._treasury, self.in_flight = schedule, treasury, 0
+        self.schedule, self._treasury = schedule, treasury
+        self.in_flight: set[asyncio.Task[None]] = set()
         self._session, self._record, self._clock = session, record, clock
         self._turns = asyncio.Semaphore(AT_ONCE)
 
     async def send_due(self) -> None:
-        await asyncio.gather(*map(self._pay_for, self.schedule.due(self._clock())))
+        """It does not wait for them, or a host that stalls would let every other entry lapse."""
+        for job in self.schedule.due(self._clock()):
+            self.in_flight.add(task := asyncio.create_task(self._pay_for(job)))
+            task.add_done_callback(self.in_flight.discard)
+
+    async def close(self) -> None:
+        for task in self.in_flight:
+            task.cancel()
+        await asyncio.gather(*self.in_flight, return_exceptions=True)
 
     async def _pay_for(self, job: Job[Sent]) -> None:
         """Whoever claims a prefix first pings it, if several requests or gateways have left it there."""
@@ -60,17 +70,16 @@ class Pings:
         prefix = (
             flight.candidate.target.name.encode() + flight.prompt.digests[: job.entry.depth * DIGEST_BYTES]
         )
-        claim = Claim(
+        bid = Bid(
             xxh3_64_intdigest(prefix, flight.plan.scope), now + job.entry.lifetime_s - 2 * PING_MARGIN_S
         )
-        self.in_flight += 1
         try:
-            if await self._treasury.reserve("pings", job.worst_usd, now, claim):
+            if await self._treasury.reserve("pings", job.worst_usd, now, bid):
                 outcome = await self._send(job)
                 self._treasury.correct("pings", job.spent_usd(outcome) - job.worst_usd, now)
                 self.schedule.done(job, outcome)
-        finally:
-            self.in_flight -= 1
+        except Exception as error:
+            log_fault("a ping", error)
 
     async def _send(self, job: Job[Sent]) -> Outcome:
         sent, flight = job.payload, job.flight
@@ -100,8 +109,17 @@ class Pings:
                 outcome.result = "ok" if reply.status == 200 and not outcome.error else "error"
             except NETWORK_ERRORS as error:
                 outcome.result, outcome.error = "failed", cause_of(error)
+            except asyncio.CancelledError:
+                outcome.result = "abandoned"
+                raise
+            finally:
+                self._book(job, outcome)
+        return outcome
+
+    def _book(self, job: Job[Sent], outcome: Outcome) -> None:
+        flight, upstream = job.flight, job.payload.upstream
+        prompt, model = flight.prompt, flight.candidate.target.model
         outcome.duration_s = max(0, self._clock() - outcome.started_at)
-        rates = upstream.rates(target.model, prompt.format, outcome, marked=bool(prompt.marks))
+        rates = upstream.rates(model, prompt.format, outcome, marked=bool(prompt.marks))
         labels = (flight.caller.tenant, prompt.format, prompt.model, upstream.provider.name, upstream.name)
         self._record(own_row(new_request_id(outcome.started_at), 1, "ping", labels, outcome, rates))
-        return outcome

@@ -31,12 +31,15 @@ async def pool_for(call: Call, request: Request) -> Pool:
     return call.route.pool(prompt.model, prompt.format, call.allowed)
 
 
-async def plan_for(call: Call, prompt: Prompt, pool: Pool) -> Plan:
+async def plan_for(call: Call, prompt: Prompt, pool: Pool, *, again: bool) -> Plan:
     services, owner = call.services, None
     if prompt.refs and call.tracks_objects:
         owner = await services.pins.owner(prompt.refs, call.tenant, services.clock())
     elif (
-        services.link.up and prompt.is_later_turn and not services.dispatcher.knows(prompt, pool, call.caller)
+        services.link.up
+        and not again
+        and prompt.is_later_turn
+        and not services.dispatcher.knows(prompt, pool, call.caller)
     ):
         await services.link.catch_up()
     if services.traces:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from warmlane.gateway.workers import Worker
 
 TICK_S = 0.5
-UPLOADS_S = 3
+UPLOADS_S = LAST_SAVE_S = 3
 DISCOVER_S = 5
 PIN_BYTES = 40
 SNAPSHOT_BYTES_PER_S = 100_000  # a large index is saved less often
@@ -103,8 +103,13 @@ def _chores(services: Services, snapshots: Snapshots) -> list[Callable[[], Await
         services.dispatcher.changes += 1  # or the server came back, perhaps without the snapshot
 
     async def save() -> None:
-        if services.link.members.leads:
-            await asyncio.sleep(await _save(services, snapshots) / SNAPSHOT_BYTES_PER_S)
+        link = services.link
+        if link.members.leads and services.dispatcher.changes:
+            turnover, size = link.turnover, await _save(services, snapshots)
+            # A gateway that joins needs the log to reach back to the snapshot.
+            due_at = time.monotonic() + size / SNAPSHOT_BYTES_PER_S
+            while time.monotonic() < due_at and link.turnover - turnover < 0.5:
+                await asyncio.sleep(TICK_S)
 
     async def follow_dns() -> None:
         await asyncio.sleep(DISCOVER_S)
@@ -122,13 +127,11 @@ def _chores(services: Services, snapshots: Snapshots) -> list[Callable[[], Await
     ]
 
 
-async def _save(services: Services, snapshots: Snapshots) -> int:
-    """Returns the snapshot's size, or 0 if nothing has been learnt since the last."""
-    if not services.dispatcher.changes:
-        return 0
+async def _save(services: Services, snapshots: Snapshots, wait_s: float | None = None) -> int:
+    """Returns the snapshot's size."""
     services.dispatcher.changes = 0
     routing, pins = services.dispatcher.snapshot(), services.pins.known.items() if services.link.log else []
-    await snapshots.save(routing, pins)
+    await snapshots.save(routing, pins, wait_s)
     return len(routing) + PIN_BYTES * len(pins)
 
 
@@ -143,8 +146,10 @@ async def _drain(services: Services, runner: web.ServerRunner) -> None:
 async def _close(services: Services, snapshots: Snapshots) -> None:
     services.engines.watch((), 0)
     services.explanations.drain()
-    await _save(services, snapshots)
-    await services.spending.close(last=await services.link.leave())
+    await services.spending.close()
+    # After that, so that whoever starts next does not hear of rentals that we have just deleted.
+    if services.dispatcher.changes or services.link.log:
+        await _save(services, snapshots, LAST_SAVE_S)
 
 
 def _traces() -> "Traces":

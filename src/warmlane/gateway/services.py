@@ -29,7 +29,7 @@ from warmlane.gateway.metrics import Metrics
 from warmlane.gateway.pins import Pins
 from warmlane.gateway.routers import Routers
 from warmlane.gateway.routes import Routes
-from warmlane.gateway.snapshots import Snapshot
+from warmlane.gateway.snapshots import Checkpoint
 from warmlane.gateway.spending import Spending
 from warmlane.gateway.waiting import Waiting
 from warmlane.ledger import Ledger
@@ -58,7 +58,7 @@ class Services:
         routes: Routes,
         ledger: Ledger,
         link: Link,
-        snapshot: Snapshot,
+        snapshot: Checkpoint,
         session: ClientSession,
         clock: Callable[[], float],
     ) -> None:
@@ -159,7 +159,7 @@ def _webhook_url(config: Config) -> str | None:
     return url
 
 
-def _restored(snapshot: Snapshot, ledger: Ledger) -> Dispatcher:
+def _restored(snapshot: Checkpoint, ledger: Ledger) -> Dispatcher:
     try:
         return Dispatcher(snapshot.routing, load_seeds(ledger), time.time())
     except msgspec.DecodeError:

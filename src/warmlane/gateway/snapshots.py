@@ -22,7 +22,7 @@ log = logging.getLogger("warmlane")
 SHARED = "snapshot"
 
 
-class Snapshot(Struct):
+class Checkpoint(Struct):
     routing: bytes | None = None
     pins: list[tuple[int, Pin]] = []
     position: Position = START  # in the shared log: what follows is not in here
@@ -33,19 +33,16 @@ class Snapshots:
         self._ledger, self._link, self._name = ledger, link, name
         self._failing = False
 
-    async def load(self) -> Snapshot:
+    async def load(self) -> Checkpoint:
         with suppress(LogError, msgspec.DecodeError):
             if self._link.log and (shared := await self._link.log.get(SHARED)):
-                return msgspec.msgpack.decode(shared, type=Snapshot)
+                return msgspec.msgpack.decode(shared, type=Checkpoint)
         with suppress(OSError):
-            return Snapshot((self._ledger.folder / self._name).read_bytes())
-        return Snapshot()
+            return Checkpoint((self._ledger.folder / self._name).read_bytes())
+        return Checkpoint()
 
-    async def save(self, routing: bytes, pins: list[tuple[int, Pin]]) -> None:
-        if self._link.log and self._link.up:
-            with suppress(LogError):
-                shared = msgspec.msgpack.encode(Snapshot(routing, pins, self._link.position))
-                await self._link.log.put(SHARED, shared)
+    async def save(self, routing: bytes, pins: list[tuple[int, Pin]], wait_s: float | None = None) -> None:
+        position = self._link.position
         try:
             await asyncio.to_thread(self._write, routing)
             self._failing = False
@@ -53,6 +50,12 @@ class Snapshots:
             if not self._failing:
                 log.warning("routing state cannot be saved in %s: %s", self._ledger.folder, error.strerror)
             self._failing = True
+        if self._link.log and self._link.up:
+            with suppress(LogError, TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    await self._link.log.put(
+                        SHARED, msgspec.msgpack.encode(Checkpoint(routing, pins, position))
+                    )
 
     def _write(self, routing: bytes) -> None:
         path = self._ledger.local_file(self._name)

@@ -59,13 +59,16 @@ class Spending:
             return
         try:
             accounts = await asyncio.to_thread(self._ledger.load, ACCOUNTS)
-            leases = await asyncio.to_thread(read_leases, self._ledger.location, self._clock())
+            leases = await asyncio.to_thread(
+                read_leases, self._ledger.location, self._clock() - 10 * REVIEW_S
+            )
         except InputError:
             return
         if accounts:
             self.treasury.merge(msgspec.json.decode(accounts, type=Statement))
-        for lease in filter(self._is_orphan, leases):
-            (self.client_rentals if lease.owner == "client" else self.own_rentals.keeper).adopt(lease)
+        for lease in leases:
+            keeper = self.client_rentals if lease.owner == "client" else self.own_rentals.keeper
+            keeper.review(lease, orphaned=self._is_orphan(lease))
         self._reviewed_at = monotonic()
 
     async def tend_rentals(self) -> None:
@@ -76,7 +79,9 @@ class Spending:
             with suppress(InputError):  # it has just gone down; the leases wait
                 await self.own_rentals.keeper.tend()
 
-    async def close(self, *, last: bool) -> None:
+    async def close(self) -> None:
+        await self.pings.close()
+        last = await self._link.leave()
         try:
             async with asyncio.timeout(RELEASE_S):
                 await self.own_rentals.keeper.close(last=last)
@@ -89,6 +94,7 @@ class Spending:
         if lease.state == "released" or lease.holder in (members.me, *members.peers):
             return False
         if (alive := runs_here(lease.holder)) is None:
-            # With no shared state we cannot hear a gateway on another machine, so we wait for its end.
-            return not self._ledger.shared or self._link.log is not None or self._clock() >= lease.expires_at
+            # Where we could not hear a gateway on another machine, we wait for its lease to end.
+            would_hear = self._link.log is not None and self._link.log.spans_machines
+            return would_hear or not self._ledger.shared or self._clock() >= lease.expires_at
         return not alive

@@ -16,14 +16,15 @@ from warmlane.ledger.rows import Inserter, Row
 _FIELDS = Attempt.__struct_fields__
 _RATES = _FIELDS.index("rates")
 
-Pin = tuple[int, str, str | None, float]  # key, upstream, tenant, time of use
+PinRow = tuple[int, str, str | None, float]  # key, upstream, tenant, time of use
 
 _attempts = Inserter(schema.attempts, _FIELDS, "(request_id, number) DO NOTHING")
 _pins = Inserter(
     schema.pins,
     ("key", "upstream", "tenant", "used_at"),
     "(key) DO UPDATE SET upstream = excluded.upstream, tenant = excluded.tenant, used_at = excluded.used_at "
-    "WHERE excluded.used_at >= pins.used_at",  # an older one may come late, from a spool
+    # An older one may come late, from a spool. One with an owner always beats one without.
+    "WHERE (excluded.tenant IS NOT NULL, excluded.used_at) >= (pins.tenant IS NOT NULL, pins.used_at)",
 )
 
 
@@ -62,7 +63,8 @@ def write_attempts(connection: Connection, rows: Sequence[Row]) -> None:
 def write_batches(connection: Connection, batches: Sequence[Batch]) -> None:
     write_attempts(connection, [row for batch in batches for row in batch.attempts])
     # PostgreSQL will not update a row twice in one statement.
-    pins = sorted(_pins.checked([pin for batch in batches for pin in batch.pins]), key=lambda pin: pin[-1])
+    pins = _pins.checked([pin for batch in batches for pin in batch.pins])
+    pins = sorted(pins, key=lambda pin: (pin[2] is not None, pin[3]))
     _pins.insert(connection, list({pin[0]: pin for pin in pins}.values()))
 
 

@@ -10,7 +10,9 @@ from warmlane.ledger.rows import Inserter
 from warmlane.ledger.schema import leases
 
 _FIELDS = Lease.__struct_fields__
-_upsert = Inserter(leases, _FIELDS, f"(id) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in _FIELDS)}")
+_CHANGES = ", ".join(f"{name} = excluded.{name}" for name in _FIELDS)
+# A gateway that has not heard of a lease's end must not open it again.
+_upsert = Inserter(leases, _FIELDS, f"(id) DO UPDATE SET {_CHANGES} WHERE leases.state != 'released'")
 
 
 def save_lease(ledger: Ledger, lease: Lease) -> None:

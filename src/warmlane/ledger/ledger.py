@@ -202,7 +202,7 @@ class Ledger:
                 self._spool.add(batch)
                 self._queue.remove([batch])
                 self._spool_trouble.end()
-        except InputError as error:
+        except Exception as error:  # whatever it is, the rows and the thread must outlive it
             self._spool_trouble.begin(error)
 
     def _keep_writing(self) -> None:

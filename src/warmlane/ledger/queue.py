@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from warmlane.ledger.batch import Batch, Pin
+from warmlane.ledger.batch import Batch, PinRow
 from warmlane.ledger.rows import Row
 
 MAX_ROWS = 100_000
@@ -20,9 +20,9 @@ class Queue:
         self.filled = threading.Event()  # set while it holds anything, and for good once it is closed
         self._writer, self._numbers = os.urandom(12).hex(), count(1)
         self._attempts: list[Row] = []
-        self._pins: list[Pin] = []
+        self._pins: list[PinRow] = []
         self._sealed: list[Batch] = []
-        self._newest_pins: dict[int, Pin] = {}
+        self._newest_pins: dict[int, PinRow] = {}
         self._snapshots: dict[str, bytes] = {}
         self._closed = False
         self._lock = threading.Lock()
@@ -33,7 +33,7 @@ class Queue:
                 self._attempts.append(row)
         return admitted
 
-    def add_pin(self, pin: Pin) -> bool:
+    def add_pin(self, pin: PinRow) -> bool:
         with self._lock:
             if admitted := self._admit():
                 self._pins.append(pin)

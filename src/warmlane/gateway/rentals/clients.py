@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 import msgspec
+from msgspec import Struct
 
 from warmlane.cluster.link import Link
+from warmlane.cluster.members import UNSTAMPED, Stamp
 from warmlane.core.lease import Api, Lease
 from warmlane.gateway.call_id import new_request_id
 from warmlane.gateway.rentals.book import Book
@@ -24,19 +26,27 @@ def api_of(path: str) -> Api | None:
     return "moonshot" if "caching" in collections else None
 
 
+class Known(Struct):
+    lease: Lease
+    stamp: Stamp
+
+
 class ClientRentals:
     """Every gateway knows them all, since a client may make, use and delete one through any."""
 
     def __init__(self, book: Book, link: Link) -> None:
         self._book, self._link, self._members = book, link, link.members
-        self.leases: dict[int, Lease] = {}
-        link.on(Lease, self._heard)
+        self.leases: dict[int, Lease] = {}  # the open ones, by the key of their names
+        self._known: dict[str, Known] = {}  # by id; one that was deleted stays until it would have expired
+        link.on(Known, self._heard)
         self._members.on_join.append(self._tell_all)
 
-    def adopt(self, lease: Lease) -> None:
-        """One that a gateway left open when it stopped."""
-        if lease.name and id_key(lease.name) not in self.leases:
-            self.leases[id_key(lease.name)], lease.holder = lease, self._members.me
+    def review(self, lease: Lease, *, orphaned: bool) -> None:
+        """Take in the ledger's copy."""
+        if lease.state == "released" and lease.id in self._known:
+            self._keep(Known(lease, UNSTAMPED))
+        elif orphaned and lease.id not in self._known:
+            lease.holder = self._members.me
             self._save(lease)
 
     def called(self, method: str, path: str, upstream: Upstream, tenant: str | None, reply: bytes) -> None:
@@ -44,8 +54,7 @@ class ClientRentals:
         api, now = api_of(path), self._book.clock()
         lease = self.leases.get(id_key(path))
         if method == "DELETE" and lease:
-            self._book.close(self.leases.pop(id_key(path)), min(now, lease.expires_at))
-            self._link.tell(lease)
+            self._close(lease, min(now, lease.expires_at))
         try:
             fields = msgspec.json.decode(reply, type=dict)
         except ValueError:
@@ -59,7 +68,7 @@ class ClientRentals:
             model, tokens = str(fields.get("model")).rpartition("/")[2], found.tokens or 0
             rates = upstream.prices.rates(model, "chat" if api == "moonshot" else "gemini", tokens, now)
             hourly = rates.storage_per_hour if rates and found.tokens else None
-            lease = self.leases[id_key(found.name)] = Lease(
+            lease = Lease(
                 id=new_request_id(now),
                 owner="client",
                 state="active",
@@ -92,34 +101,49 @@ class ClientRentals:
                 self._save(lease)
 
     def tend(self) -> None:
-        now, members = self._book.clock(), self._members
-        for key, lease in list(self.leases.items()):
-            if self._link.inherits(lease.holder):
-                lease.holder = members.me
-                self._save(lease)
-            if lease.holder == members.me:
-                if self._book.accrue(lease):
-                    self._link.tell(lease)
+        now, me = self._book.clock(), self._members.me
+        for known in list(self._known.values()):
+            if (lease := known.lease).state == "released":
                 if now >= lease.expires_at:
-                    self._book.close(self.leases.pop(key), lease.expires_at)
-                    self._link.tell(lease)
+                    del self._known[lease.id]
+                continue
+            if self._link.inherits(lease.holder):
+                lease.holder = me
+                self._save(lease)
+            if lease.holder == me and self._book.accrue(lease):
+                self._link.tell(known)
+            if lease.holder == me and now >= lease.expires_at:
+                self._close(lease, lease.expires_at)
+
+    def _close(self, lease: Lease, ended_at: float) -> None:
+        self._book.close(lease, ended_at)
+        self._changed(lease)
 
     def _save(self, lease: Lease) -> None:
-        if lease.holder == self._members.me:
-            self._book.save(lease)
-        self._link.tell(lease)
+        self._book.save(lease)
+        self._changed(lease)
+
+    def _changed(self, lease: Lease) -> None:
+        last = self._known.get(lease.id)
+        self._keep(
+            known := Known(lease, self._members.stamp(last.stamp if last else UNSTAMPED, self._book.clock()))
+        )
+        self._link.tell(known)
+
+    def _keep(self, known: Known) -> None:
+        lease, key = known.lease, id_key(known.lease.name or "")
+        self._known[lease.id], self.leases[key] = known, lease
+        if lease.state == "released":
+            del self.leases[key]
 
     def _tell_all(self) -> None:
-        for lease in self.leases.values():
-            if lease.holder == self._members.me:
-                self._link.tell(lease)
+        for known in self._known.values():
+            self._link.tell(known)
 
-    def _heard(self, lease: Lease, _: str) -> None:
-        key = id_key(lease.name or "")
-        known = self.leases.pop(key, None)
-        if known:
-            lease.booked_hours = max(lease.booked_hours, known.booked_hours)
-        if lease.state != "released":
-            self.leases[key] = lease
-        if lease.holder == self._members.me and known:
-            self._book.save(lease)
+    def _heard(self, theirs: Known, _: str) -> None:
+        copies = [*filter(None, [self._known.get(theirs.lease.id)]), theirs]
+        newest = max(copies, key=lambda each: (each.lease.state == "released", each.stamp))
+        newest.lease.booked_hours = max(each.lease.booked_hours for each in copies)
+        self._keep(newest)
+        if newest is theirs and theirs.lease.holder == self._members.me:
+            self._book.save(theirs.lease)  # the sender's ledger may be another

@@ -13,9 +13,11 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from warmlane.cluster.link import Link
-from warmlane.cluster.treasury import Claim, Treasury
+from warmlane.cluster.members import UNSTAMPED, Stamp
+from warmlane.cluster.treasury import Bid, Treasury
 from warmlane.core.errors import InputError
 from warmlane.core.lease import Lease
+from warmlane.core.recent import Recent
 from warmlane.core.renting import Prospect, RentalTerms
 from warmlane.gateway.rentals.book import Book
 from warmlane.gateway.rentals.prospects import Prospects
@@ -25,7 +27,7 @@ log = logging.getLogger("warmlane")
 
 REFUSED_S = 3600
 RETRY_S = 30
-CLAIM_S = 5  # by when the others have heard of the object itself
+BID_S = 5  # by when the others have heard of the object itself
 READY_POLLS = 20
 
 
@@ -36,6 +38,7 @@ class Rented(Struct, eq=False):
     fingerprint: bytes
     saved_usd: float = 0
     usable_until: float = 0  # as the host has confirmed it
+    stamp: Stamp = UNSTAMPED  # until the money for it has been granted
 
 
 class Used(Struct):
@@ -57,6 +60,7 @@ class Keeper:
         self.minimums: dict[tuple[str, str], int] = {}  # as hosts have told us, by upstream and model
         self._ending: dict[Lease, float] = {}  # and when to try next
         self._busy: dict[Rented, asyncio.Task[None]] = {}
+        self._given_up: Recent[str, bool] = Recent(10_000)  # leases' ids
         link.on(Rented, self._heard_of)
         link.on(Used, self._heard_used)
         link.on(GivenUp, self._heard_given_up)
@@ -76,10 +80,13 @@ class Keeper:
         self._link.tell(GivenUp(prospect, rented.lease.id), urgent=True)
         self._drop(rented)
 
-    def adopt(self, lease: Lease) -> None:
-        """One that a gateway left open when it stopped. Unless we use it, nobody knows what it holds."""
-        known = (*self._ending, *(rented.lease for rented in self.rented.values()))
-        if all(each.id != lease.id for each in known):
+    def review(self, lease: Lease, *, orphaned: bool) -> None:
+        """Take in the ledger's copy. Nobody knows what an orphan holds, unless it is in use."""
+        in_use = [rented for rented in self.rented.values() if rented.lease.id == lease.id]
+        if in_use and lease.state == "released":
+            in_use[0].lease.state = "released"
+            self._drop(in_use[0])
+        elif orphaned and not in_use and all(each.id != lease.id for each in self._ending):
             self._ending[lease] = 0
 
     async def tend(self) -> None:
@@ -93,18 +100,19 @@ class Keeper:
                     self._drop(rented)
             elif rented not in self._busy:
                 if self._book.accrue(lease):
-                    self._link.tell(rented)
+                    self._changed(rented)
                 # While we cannot hear the others, they may be using it.
                 idle = self._link.settled and now - lease.last_used_at >= rented.terms.idle_s(rented.prospect)
                 if idle or now >= rented.usable_until:
                     self.end(rented)
-        due = [lease for lease, at in self._ending.items() if at <= now]
+        unfinished = [rented.lease for rented in self._busy]
+        due = [lease for lease, at in self._ending.items() if at <= now and lease not in unfinished]
         self._ending |= dict.fromkeys(due, now + RETRY_S)
         for lease, released in zip(due, await asyncio.gather(*map(self._book.release, due)), strict=True):
             if released:
                 self._ending.pop(lease, None)
 
-    async def settled(self) -> None:
+    async def idle(self) -> None:
         while self._busy:
             await asyncio.wait(self._busy.values())
 
@@ -113,7 +121,7 @@ class Keeper:
         unfinished = [rented for rented in self._busy if not rented.usable_until]
         if last:
             await self._release([rented for rented in self.rented.values() if rented not in self._busy])
-        await self.settled()
+        await self.idle()
         await self._release([rented for rented in self.rented.values() if last or rented in unfinished])
 
     async def _release(self, ending: list[Rented]) -> None:
@@ -125,18 +133,22 @@ class Keeper:
 
     async def _create(self, rented: Rented, content: bytes) -> None:
         lease, prospect = rented.lease, rented.prospect
-        claim = Claim(xxh3_64_intdigest(ascii(prospect.key).encode()), lease.created_at + CLAIM_S)
-        if not await self._treasury.reserve("rent", lease.committed_usd, lease.created_at, claim):
+        bid = Bid(xxh3_64_intdigest(ascii(prospect.key).encode()), lease.created_at + BID_S)
+        if not await self._treasury.reserve("rent", lease.committed_usd, lease.created_at, bid):
             lease.state = "released"
             return self._drop(rented)
-        self._link.tell(rented, urgent=True)
+        if not self._is_current(rented):  # we have heard of another meanwhile
+            return self._treasury.correct("rent", -lease.committed_usd, lease.created_at)
+        self._changed(rented)
         try:
             await self._make(rented, content)
         except InputError as error:
             log.warning("a cache object is given up: %s", error)
         finally:
-            if rented.usable_until:
-                self._link.tell(rented, urgent=True)
+            if not self._is_current(rented):
+                self._drop(rented)
+            elif rented.usable_until:
+                self._changed(rented)
             else:
                 prospect.refused_until = self._clock() + REFUSED_S
                 self.end(rented)
@@ -187,19 +199,28 @@ class Keeper:
                 await self._book.save(lease)
                 if not APIS[lease.api].extends_on_use and await calls.extend(ttl_s):
                     rented.usable_until = lease.expires_at
-            self._link.tell(rented)
+            self._changed(rented)
 
     def _take_over(self, rented: Rented) -> None:
         rented.lease.holder = self._me
         self._book.save(rented.lease)
-        self._link.tell(rented)
+        self._changed(rented)
+
+    def _is_current(self, rented: Rented) -> bool:
+        return self.rented.get(rented.prospect.key) is rented
+
+    def _changed(self, rented: Rented) -> None:
+        if self._is_current(rented):
+            rented.stamp = self._link.members.stamp(rented.stamp, self._clock())
+            self._link.tell(rented, urgent=True)
 
     def _keep(self, rented: Rented) -> None:
         self.rented[rented.prospect.key], rented.prospect.rented = rented, True
 
     def _drop(self, rented: Rented) -> None:
         lease = rented.lease
-        if self.rented.get(rented.prospect.key) is rented:
+        self._given_up.put(lease.id, True)
+        if self._is_current(rented):
             del self.rented[rented.prospect.key]
             rented.prospect.rented = False
         if lease.holder == self._me and lease.state != "released":
@@ -210,20 +231,24 @@ class Keeper:
             self._ending[lease] = 0
 
     def _tell_all(self) -> None:
+        """Not only our own, since their holder may be the gateway that is starting again."""
         for rented in self.rented.values():
-            if rented.lease.holder == self._me and (rented.usable_until or rented.lease.name):
+            if rented.stamp != UNSTAMPED:
                 self._link.tell(rented)
 
-    def _heard_of(self, theirs: Rented, sender: str) -> None:
+    def _heard_of(self, theirs: Rented, _: str) -> None:
         theirs.prospect = self._prospects.merged(theirs.prospect)
         ours = self.rented.get(theirs.prospect.key)
-        if ours and ours.lease.holder == self._me and ours.usable_until:
-            # Two hold it, or one each, after a time apart. The one whose name comes first goes on.
-            if self._me < sender:
-                return self._link.tell(ours)
-            if ours.lease.id != theirs.lease.id:
-                self._drop(ours)
-        return self._keep(theirs)
+        if self._given_up.get(theirs.lease.id):
+            self._link.tell(GivenUp(theirs.prospect, theirs.lease.id))
+        elif ours is None or ours.stamp == UNSTAMPED:
+            self._keep(theirs)
+        elif ours.lease.id == theirs.lease.id:
+            if theirs.stamp > ours.stamp:
+                self._keep(theirs)
+        elif theirs.lease.id > ours.lease.id:  # it was rented since, so its gateway knew of ours no more
+            self._drop(ours)
+            self._keep(theirs)
 
     def _heard_used(self, news: Used, _: str) -> None:
         if rented := self.rented.get(self._prospects.merged(news.prospect).key):
