@@ -35,7 +35,7 @@ services:
 
   valkey:
     image: valkey/valkey:9
-    # Saved, since it holds pins and the day's budgets.
+    # Running gateways put a lost state back. Saving it covers a restart of everything at once.
     command: [valkey-server, --appendonly, "yes", --requirepass, "${VALKEY_PASSWORD:?run make .env}"]
     environment:
       VALKEYCLI_AUTH: ${VALKEY_PASSWORD:?run make .env}

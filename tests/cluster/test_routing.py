@@ -141,6 +141,14 @@ async def test_a_gateway_that_joins_knows_what_is_warm_and_who_owns_what(
     assert len({seen.json["cache_salt"] for host in hosts for seen in host.seen}) == 1
 
 
+async def test_tenants_salts_agree_whatever_the_ledgers(cluster, gateway, scripted, tmp_path, monkeypatch):
+    monkeypatch.setenv("A", "key")
+    toml = pool("vllm", [host := await scripted()]) + '[tenants.a]\nkey_env = "A"\n'
+    for client in await gateway(toml, ledger=str(tmp_path / "own.db")), await gateway(toml):
+        await client.post(chat(), headers={"Authorization": "Bearer key"})
+    assert host.seen[0].json["cache_salt"] == host.seen[1].json["cache_salt"]
+
+
 async def test_repairs_agree(cluster, serve):
     host = presets.anthropic()
     clients = await cluster('[caching]\nrepairs = ["tool_order"]\n' + pool("anthropic", await serve(host)))

@@ -121,6 +121,76 @@ async def test_workers_route_as_one_and_a_dead_one_is_replaced(launch, scripted,
     await until(lambda: all(not each.is_running() or each.status() == "zombie" for each in workers))
 
 
+async def test_a_new_worker_takes_the_configuration_in_use(launch, scripted, http, tmp_path):
+    old, new = await scripted(), await scripted()
+    process = await launch(pool("vllm", [old]), "--workers", "2")
+    (tmp_path / "config.toml").write_text(NO_POLLS + pool("vllm", [new]))
+    process.send_signal(signal.SIGHUP)
+    await until(lambda: process.log().count("reloaded") == 2)
+    (tmp_path / "config.toml").write_text("[half")
+    for worker in psutil.Process(process.pid).children():
+        worker.kill()
+    await until(lambda: process.log().count("started again") == 2, 60)
+    assert (await http.post(process.url + CHAT, json=chat())).status == 200
+    assert len(new.seen) == 1
+    assert "cannot start" not in process.log()
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+async def test_a_reload_during_the_start_waits_for_it(tmp_path, stack, workers):
+    os.mkfifo(path := tmp_path / "config.toml")  # the gateway stands still until we write to it
+    command = [*processes.WARMLANE, "serve", "--config", path, "--ledger", tmp_path / "l.db", "--port", "0"]
+    with open(tmp_path / "log", "wb") as log:
+        process = subprocess.Popen([*command, "--workers", workers], stdout=log, stderr=log)
+    stack.callback(processes.stop, process)
+    with path.open("w"):
+        process.send_signal(signal.SIGHUP)
+        path.unlink()
+        path.touch()
+    await until(lambda: "is listening" in (tmp_path / "log").read_text() or process.poll() is not None, 90)
+    await until(lambda: "reloaded" in (tmp_path / "log").read_text())
+
+
+async def test_a_reload_changes_which_upstreams_are_watched(launch, scripted, http, tmp_path):
+    old, new = await scripted(), await scripted()
+    process = await launch(pool("vllm", [old]))
+    await http.post(process.url + CHAT, json=chat())
+    (tmp_path / "config.toml").write_text(NO_POLLS + pool("vllm", [new]))
+    process.send_signal(signal.SIGHUP)
+    await until(lambda: "reloaded" in process.log())
+    families = text_string_to_metric_families(await (await http.get(process.url + "/metrics")).text())
+    [up] = next(family for family in families if family.name == "warmlane_upstream_up").samples
+    assert up.labels["upstream"].endswith(new.url.removeprefix("http://"))
+
+
+async def test_a_reload_cannot_remove_the_last_tenant(launch, scripted, http, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", "right")
+    upstreams = pool("vllm", [await scripted()])
+    process = await launch(upstreams + '\n[tenants.team]\nkey_env = "TEAM_KEY"')
+    (tmp_path / "config.toml").write_text(upstreams)
+    process.send_signal(signal.SIGHUP)
+    await until(lambda: "no tenant" in process.log())
+    reply = await http.post(process.url + CHAT, json=chat(), headers={"Authorization": "Bearer wrong"})
+    assert reply.status == 401
+    assert "no tenant's" in await reply.text()
+
+
+async def test_a_drain_that_runs_out_is_logged(launch, scripted, http):
+    process = await launch(
+        "[server]\ndrain_s = 1\n" + pool("vllm", [await scripted(stream(FIRST, asyncio.Event()))])
+    )
+    async with http.post(process.url + CHAT, json=chat(stream=True)):
+        process.terminate()
+        assert await ended(process) == 0
+    assert "were cut" in process.log()
+
+
+async def test_a_mistake_at_the_start_is_logged_as_json(launch):
+    process = await launch("", "--log-format", "json", "--ledger", "db.internal:5432/warmlane")
+    assert await ended(process) == 2
+    assert "cannot be a ledger" in json.loads(process.log())["message"]
+
+
 async def test_workers_report_a_mistake_once(launch):
     process = await launch('[upstreams.a]\nprovider = "openai"\napi_key_env = "NOT_SET"', "--workers", "3")
     assert await ended(process) == 2

@@ -1,4 +1,5 @@
 import logging
+import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,7 +9,7 @@ from warmlane.cli.common import ConfigOption, LedgerOption
 from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
-    from warmlane.config import Config
+    from warmlane.config import Config, ServerConfig
     from warmlane.core.attempt import Attempt
     from warmlane.gateway.server import Gateway
     from warmlane.gateway.workers import Worker
@@ -47,11 +48,8 @@ def serve(
     ] = False,
 ) -> None:
     """Run the gateway."""
-    import resource
-    from contextlib import suppress
-    from functools import partial
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # a reload waits for the start
 
-    import uvloop
     from msgspec.structs import replace
 
     from warmlane.cli.log_format import start_logging
@@ -67,6 +65,23 @@ def serve(
 
     server = read().server
     start_logging(server.log_format)
+    try:
+        _run(read, server)
+    except InputError as error:
+        if server.log_format != "json":
+            raise
+        log.error("%s", error)
+        raise typer.Exit(2) from None
+
+
+def _run(read: Callable[[], "Config"], server: "ServerConfig") -> None:
+    import resource
+    from contextlib import suppress
+    from functools import partial
+
+    import uvloop
+    from msgspec.structs import replace
+
     announce = log.info if server.log_format == "json" else partial(print, flush=True)
     # A stream takes two sockets, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -90,7 +105,6 @@ async def _until_stopped(
 ) -> None:
     import asyncio
     import gc
-    import signal
 
     from warmlane.gateway.server import running
 
@@ -119,9 +133,13 @@ async def _until_stopped(
     else:
         for signum in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(signum, lambda: cut() if stop.is_set() else stop.set())
-    async with running(config := read(), worker=worker) as gateway:
+    config = (worker and worker.config_in_use()) or read()
+    async with running(config, worker=worker) as gateway:
         started.append(gateway)
-        loop.add_signal_handler(signal.SIGHUP, lambda: asyncio.create_task(_reload(gateway, read)))
+        if worker and not worker.config_in_use():
+            worker.uses(config)
+        loop.add_signal_handler(signal.SIGHUP, lambda: asyncio.create_task(_reload(gateway, read, worker)))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
         if config.server.log_format == "json":
             gateway.services.on_record = _log_attempt
         # Start-up's objects live for good, and a request's mostly die by reference count.
@@ -129,14 +147,17 @@ async def _until_stopped(
         gc.set_threshold(20_000)
         announce(_banner(gateway))
         await stop.wait()
+        log.info("stopping; replies under way get %g s", config.server.unready_s + config.server.drain_s)
 
 
-async def _reload(gateway: "Gateway", read: Callable[[], "Config"]) -> None:
+async def _reload(gateway: "Gateway", read: Callable[[], "Config"], worker: "Worker | None") -> None:
     try:
         await gateway.reload(wanted := read())
     except InputError as error:
         return log.error("the configuration was not reloaded: %s", error)
     services = gateway.services
+    if worker:
+        worker.uses(services.config)
     log.info("reloaded: %d upstreams, %d tenants", len(services.routes.upstreams), len(wanted.tenants))
     if wanted != services.config:
         log.warning("changes to [server] need a restart")
@@ -149,7 +170,7 @@ def _log_attempt(attempt: "Attempt") -> None:
 
 
 def _banner(gateway: "Gateway") -> str:
-    url, routes = gateway.url, gateway.services.routes
+    url, services, routes = gateway.url, gateway.services, gateway.services.routes
     lines = [f"Warmlane is listening on {url}"]
     if routes.everyone:
         lines.append(f"  Base URL: {url}/v1 for OpenAI's SDKs, {url} for Anthropic's and Google's")
@@ -169,4 +190,9 @@ def _banner(gateway: "Gateway") -> str:
             f"    ANTHROPIC_BASE_URL={url}/anthropic",
             f"    GOOGLE_GEMINI_BASE_URL={url}/gemini",
         ]
-    return "\n".join([*lines, f"  Dashboard: {url}/dashboard", f"  Ledger: {gateway.services.ledger.label}"])
+    lines += [f"  Dashboard: {url}/dashboard", f"  Ledger: {services.ledger.label}"]
+    if (workers := services.config.server.workers) > 1:
+        lines.append(f"  Workers: {workers}")
+    if (link := services.link).log and link.log.spans_machines:
+        lines.append(f"  Shared state: {'up' if link.up else 'down'}")
+    return "\n".join(lines)

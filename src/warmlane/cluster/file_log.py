@@ -29,10 +29,10 @@ class FileLog:
             if self._run(
                 "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name NOT IN ('news', 'things')"
             ):
-                raise InputError(f"--state: {path} is another database; give the state a file of its own")
+                raise InputError(f"{path} is another database; give the state a file of its own")
             self._database.executescript(TABLES)
         except (OSError, sqlite3.Error, LogError) as error:
-            raise InputError(f"--state: cannot use {path}: {getattr(error, 'strerror', error)}") from None
+            raise InputError(f"cannot use {path} as the state: {getattr(error, 'strerror', error)}") from None
 
     async def append(self, batch: bytes, keep: int) -> Position:
         self._run("INSERT INTO news (batch) VALUES (?)", batch)

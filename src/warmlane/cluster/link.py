@@ -122,7 +122,7 @@ class Link:
         try:
             await self._connect(self.log)
         except RefusedError as error:
-            raise InputError(f"--state: the server refuses us: {error}") from None
+            raise InputError(f"the state's server refuses us: {error}") from None
         except LogError as error:
             self._warn(error)
         self._tasks = [

@@ -45,11 +45,13 @@ def open_log(url: str) -> Log:
 
         return FileLog(rest[1:])
     if scheme not in VALKEY_SCHEMES or not rest:
-        raise InputError("--state takes a URL like valkey://HOST:6379, redis://HOST:6379 or sqlite:///PATH")
+        raise InputError(
+            "the state must be a URL like valkey://HOST:6379, redis://HOST:6379 or sqlite:///PATH"
+        )
     try:
         from warmlane.cluster.valkey_log import ValkeyLog
     except ImportError:
         raise InputError(
-            "--state needs the `valkey` extra; in the checkout: pip install '.[valkey]'"
+            "a shared state needs the `valkey` extra; in the checkout: pip install '.[valkey]'"
         ) from None
     return ValkeyLog(url.strip())

@@ -29,10 +29,10 @@ class ValkeyLog:
             self._quick.connection_pool.make_connection()  # it finds an option that does not exist
         except (ValueError, TypeError):  # whose message may quote the password
             raise InputError(
-                "--state: the URL has a bad port or option; escape @ / ? # in a password"
+                "the state's URL has a bad port or option; escape @ / ? # in a password"
             ) from None
         if re.match(r"(?!unix)\w+://[^/]*/(?!\d*(\?|$))", url):
-            raise InputError("--state: the URL's path must be a database's number; escape / in a password")
+            raise InputError("the state's URL must end in a database's number; escape / in a password")
 
     async def append(self, batch: bytes, keep: int) -> Position:
         return _position(await _call(self._quick, "XADD", STREAM, "MAXLEN", "~", keep, "*", "b", batch))

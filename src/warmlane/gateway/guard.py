@@ -78,7 +78,10 @@ class Guard:
         for key in (request.headers.get(GATEWAY_KEY, ""), *credentials_of(request)):
             if tenant := self._tenants.get(_digest(key)):
                 return tenant
-        raise Refusal(401, "invalid_api_key", "Send your gateway key as the API key.")
+        fault = (
+            "That key is no tenant's. " if GATEWAY_KEY in request.headers or credentials_of(request) else ""
+        )
+        raise Refusal(401, "invalid_api_key", f"{fault}Send your gateway key as the API key.")
 
     def holds_gateway_key(self, request: web.BaseRequest) -> bool:
         if not self._tenants and not self._admin:

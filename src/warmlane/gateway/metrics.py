@@ -47,6 +47,7 @@ class Metrics(Collector):
         self._fleet, self._alerts = fleet, alerts
         self._series: dict[tuple[str, str, str], Series] = {}
         self._models: set[str] = set()
+        self._configured, self._removed = set[str](), set[str]()
         self.refusals: Counter[str] = Counter()
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
@@ -54,6 +55,10 @@ class Metrics(Collector):
 
     def page(self) -> bytes:
         return generate_latest(self._registry)
+
+    def follow(self, upstreams: set[str]) -> None:
+        """Those that are configured now."""
+        self._configured, self._removed = upstreams, (self._removed | self._configured) - upstreams
 
     def observe(self, attempt: Attempt) -> None:
         if attempt.result == "ok" and len(self._models) < MAX_MODELS:
@@ -130,10 +135,12 @@ class Metrics(Collector):
             labels=["upstream"],
         )
         in_flight = GaugeMetricFamily("warmlane_in_flight", "Attempts under way.", labels=["upstream"])
-        foreign = self._mirror.in_flight()
-        for name, load in self._dispatcher.loads.items():
+        running = Counter({name: load.in_flight for name, load in self._dispatcher.loads.items()})
+        running -= self._mirror.in_flight()
+        used = {upstream for upstream, _, _ in self._series} - self._removed
+        for name in sorted({*self._configured, *used, *running}):
             up.add_metric([name], self._dispatcher.health.is_up(name))
-            in_flight.add_metric([name], load.in_flight - foreign[name])
+            in_flight.add_metric([name], running[name])
         refusals = _counter(
             "refusals", "Requests that the gateway answered with an error of its own.", "code"
         )
@@ -155,7 +162,9 @@ class Metrics(Collector):
         yield gauge("warmlane_ledger_waiting_rows", "Rows that are not in the ledger yet.", ledger.waiting)
         yield CounterMetricFamily("warmlane_ledger_dropped_rows", "Rows that were lost.", ledger.dropped)
         yield gauge(
-            "warmlane_gateways", "Gateways that share the state, and this one.", len(link.members.peers) + 1
+            "warmlane_gateways",
+            "Processes that shared the state when last heard.",
+            len(link.members.peers) + 1,
         )
         if link.log:
             yield gauge("warmlane_state_up", "0 while the shared state cannot be reached.", link.up)

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from warmlane.gateway.traces import Traces
     from warmlane.gateway.workers import Worker
 
+log = logging.getLogger("warmlane")
+
 TICK_S = 0.5
 UPLOADS_S = LAST_SAVE_S = 3
 DISCOVER_S = 5
@@ -59,6 +61,8 @@ class Gateway:
     async def reload(self, config: Config) -> None:
         """Take up all but [server]. On an InputError nothing has changed."""
         config = replace(config, server=self.services.config.server)
+        if self.services.config.tenants and not config.tenants:  # as when a file is read half written
+            raise InputError("it has no tenant, which would let anyone in; restart if you mean that")
         guard, routes = Guard(config), await _routes(config)
         self.services.use(config, routes)
         self.services.guard = guard
@@ -136,11 +140,14 @@ async def _save(services: Services, snapshots: Snapshots, wait_s: float | None =
 
 
 async def _drain(services: Services, runner: web.ServerRunner) -> None:
-    services.ready = False
-    await asyncio.sleep(services.config.server.unready_s)
+    server, services.ready = services.config.server, False
+    await asyncio.sleep(server.unready_s)
     services.waiting.fleet.dismiss("refused", services.clock())
-    await uploads_ended(min(UPLOADS_S, services.config.server.drain_s))  # aiohttp stops reading at cleanup
+    await uploads_ended(min(UPLOADS_S, server.drain_s))  # aiohttp stops reading at cleanup
+    began = time.monotonic()
     await runner.cleanup()
+    if time.monotonic() - began >= 0.99 * server.drain_s > 0:  # timers may fire a little early
+        log.warning("replies still under way after server.drain_s, %g s, were cut", server.drain_s)
 
 
 async def _close(services: Services, snapshots: Snapshots) -> None:

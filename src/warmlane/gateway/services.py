@@ -84,7 +84,7 @@ class Services:
         if link.log:
             dispatcher.witness = Reporter(link)
         link.position, link.on_news = snapshot.position, self.waiting.pump
-        link.secret = None if ledger.shared else ledger.secret()
+        link.secret = ledger.secret() if link.log else None
         link.on(ToolOrder, self.repairs.learn_order)
         link.on(StableText, self.repairs.learn_text)
 
@@ -99,6 +99,7 @@ class Services:
         self.engines.watch(routes.upstreams, config.routing.poll_s)
         self.waiting.fleet.dismiss("replan", self.clock())
         self.dispatcher.forget({u.name for u in self.routes.upstreams} - {u.name for u in routes.upstreams})
+        self.metrics.follow({upstream.name for upstream in routes.upstreams})
         self.config, self.routes, self.alerts.url = config, routes, webhook_url
         self.spending.book.upstreams |= {
             upstream.name: upstream for upstream in routes.upstreams if upstream.key

@@ -3,16 +3,19 @@
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
 import socket
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from warmlane.config import Config
 from warmlane.core.errors import InputError
 
 log = logging.getLogger("warmlane")
@@ -28,6 +31,16 @@ class Worker:
     port: int
     folder: Path  # private, and shared with the other workers
     started: Connection  # takes its banner, or the InputError that stopped it
+
+    def config_in_use(self) -> Config | None:
+        """What the others run on. The file may have been changed since, or broken."""
+        path = self.folder / "config"
+        return pickle.loads(path.read_bytes()) if path.exists() else None
+
+    def uses(self, config: Config) -> None:
+        with suppress(OSError):  # a full disk must not stop a reload
+            (draft := self.folder / f"{self.number}.config").write_bytes(pickle.dumps(config))
+            draft.replace(self.folder / "config")
 
 
 class Supervisor:
@@ -84,13 +97,13 @@ class Supervisor:
 
     def _become(self, worker: Worker) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        for signum in (signal.SIGINT, signal.SIGHUP):  # a terminal sends these to all, and we pass them on
-            signal.signal(signum, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all, and we pass it on
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS - {signal.SIGHUP})  # a reload waits for the start
         try:
             self._work(worker)
         except InputError as error:
             worker.started.send(error)
+            raise SystemExit(2) from None
 
     def _pass_on(self, signum: int, _: object = None) -> None:
         if signum != signal.SIGHUP:

@@ -36,7 +36,7 @@ def locate(location: Location) -> Backend:
         return Postgres(name, data_folder)
     if name.startswith("sqlite:///") and "?" not in name:
         name = name.removeprefix("sqlite:///")
-    elif may_hold_password(name):
+    elif may_hold_password(name) or re.match(r"[\w.-]+:\d+(/|$)", name):  # HOST:PORT, with no scheme
         raise InputError(f"that URL or connection string cannot be a ledger; {CHOICES}")
     if name in ("", ":memory:"):
         raise InputError(f"a ledger cannot be kept in memory; {CHOICES}")

@@ -144,6 +144,6 @@ def _parse(url: str) -> dict[str, Any]:
     ):
         raise InputError(
             "the ledger's URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-            "and percent-encode any @ / ? & or % in the password"
+            "check its options' names, and percent-encode any @ / ? & or % in the password"
         )
     return settings

@@ -126,8 +126,8 @@ class Dispatcher:
         )
         self.choose(plan, caller, now)
         traffic.credit -= plan.trial_cost
-        if match.continues and match.home:
-            self.loads[match.home].leave(match.last_at, now)  # it joins again wherever it is sent
+        if match.continues and (load := self.loads.get(match.home or "")):
+            load.leave(match.last_at, now)  # it joins again wherever it is sent
         for bet in match.won:
             self.odds.win(bet, now)
             traffic.longest_gap_s = max(traffic.longest_gap_s, now - bet.at)
