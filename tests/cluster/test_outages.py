@@ -89,8 +89,8 @@ async def test_a_tenant_gets_no_object_whose_owner_cannot_be_looked_up(gateway, 
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        ("{host}", "takes a URL"),
-        ("http://{host}", "takes a URL"),
+        ("{host}", "must be a URL"),
+        ("http://{host}", "must be a URL"),
         ("valkey://:hunter2@{host}", "refuses"),
         ("valkey://:hunter2@{host}/99", "refuses"),
         ("valkey://:hunter2/x@{host}", "escape"),
