@@ -19,7 +19,7 @@ MODELS = ("own", "paid")
 HUNG_S = 45
 FAULTY_SHARE = 0.1
 ODD_SHARE = 0.004
-TURNS = 8
+TURNS = 3  # so many conversations fill the prefix index in the first half of a run
 CRAWL_STEPS = 8
 
 
