@@ -26,6 +26,7 @@ class Entry:
     ended_at: float = inf
     request_id: str | None = None
     outcome: str = "hung"
+    error: str | None = None
     visits: list = field(default_factory=list)
     was_cut: bool = False  # by its last host, after the first byte
 

@@ -40,8 +40,8 @@ class Clients:
                 entry.outcome = await act(entry, body)
         except TimeoutError:
             entry.outcome = "hung"
-        except (aiohttp.ClientError, OSError):
-            entry.outcome = "cut" if entry.request_id else "no reply"
+        except (aiohttp.ClientError, OSError) as error:
+            entry.outcome, entry.error = "cut" if entry.request_id else "no reply", type(error).__name__
         if habit != "usual" and entry.outcome not in ("no reply", "asked to wait"):
             self.book.injected[f"client: {habit}"] += 1
         entry.ended_at = time.monotonic()
@@ -49,7 +49,9 @@ class Clients:
 
     async def _post(self, entry, body):
         data = self._crawl(body) if entry.habit == "send_slowly" else body
-        async with self._session.post(self.urls[entry.gateway] + CHAT, data=data) as reply:
+        # The kernel holds a slow reader's reply, so the gateway has closed the connection as idle by its end.
+        headers = {"Connection": "close"} if entry.habit == "read_slowly" else {}
+        async with self._session.post(self.urls[entry.gateway] + CHAT, data=data, headers=headers) as reply:
             entry.request_id = reply.headers.get("x-warmlane-request-id")
             if reply.status == 429 and b"fleet_overloaded" in await reply.read():
                 return "asked to wait"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import resource
 import signal
 import sqlite3
@@ -45,14 +46,15 @@ def configuration(hosts, timeout_s):
 class Gateway:
     """It comes back on the same port."""
 
-    def __init__(self, arguments):
+    def __init__(self, arguments, folder):
         self.port, self.log, self._arguments = free_port(), [], arguments
+        self._env = os.environ | {"XDG_DATA_HOME": str(folder)}  # for the spool
         self.url = f"http://{HOST}:{self.port}"
 
     def start(self):
         command = [sys.executable, "-m", "benchmarks.soak.jumpy", "serve", *self._arguments]
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, "cwd": ROOT}
-        self.process = subprocess.Popen([*command, "--port", str(self.port)], **options)
+        self.process = subprocess.Popen([*command, "--port", str(self.port)], env=self._env, **options)
         threading.Thread(target=self._keep_log, args=[self.process.stderr], daemon=True).start()
         deadline = time.monotonic() + START_S
         while not is_healthy(self.port, "/healthz"):
@@ -179,7 +181,7 @@ async def site(book, folder, toml, *, embedded, spell_s):
             )
             backends = {"Valkey": valkey, "PostgreSQL": postgres}
             ledger, state = postgres.new_database(), ["--state", valkey.url]
-        gateways = [Gateway(["--config", config, "--ledger", ledger, *state]) for _ in range(2)]
+        gateways = [Gateway(["--config", config, "--ledger", ledger, *state], folder) for _ in range(2)]
         for gateway in gateways:
             await asyncio.to_thread(gateway.start)
             stack.callback(gateway.stop, signal.SIGKILL)

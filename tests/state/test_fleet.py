@@ -1,5 +1,7 @@
 from math import inf
 
+import pytest
+
 from tests.replay.samples import turn
 from warmlane.catalog import Catalog
 from warmlane.core import admission
@@ -52,6 +54,17 @@ def test_a_shorter_prompt_passes_one_that_came_just_before():
     first, _, shorter = one.submit(0), one.submit(1, size=9000), one.submit(2, size=7000)
     one.finish(0)
     assert one.decided == [first, shorter]
+
+
+@pytest.mark.parametrize(("idle_s", "verdict"), [(0.5, "waiting"), (10, "go")])
+def test_a_short_line_does_not_wait_out_the_rare_long_pause(idle_s, verdict):
+    one = OneReplica()
+    sessions = one.dispatcher.replicas.sessions_of(one.submit(0).plan)
+    for pause_s in [1] * 80 + [100] * 20:
+        sessions.came_back(8000, pause_s, 1)
+    one.finish(0)
+    one.submit(100, size=50)  # at second 2, so that the replica is not idle
+    assert one.submit(100 + int(100 * idle_s)).verdict == verdict
 
 
 def test_a_newcomer_costs_the_same_however_long_the_line(monkeypatch):

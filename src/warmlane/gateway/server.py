@@ -23,7 +23,7 @@ from warmlane.gateway.guard import Guard
 from warmlane.gateway.routes import Routes
 from warmlane.gateway.services import Services
 from warmlane.gateway.siblings import offer_metrics
-from warmlane.gateway.snapshots import Snapshots
+from warmlane.gateway.snapshots import Snapshots, return_freed_memory
 from warmlane.gateway.stalls import uploads_ended
 from warmlane.gateway.upstreams import is_discovered
 from warmlane.ledger import Ledger
@@ -39,6 +39,7 @@ TICK_S = 0.5
 UPLOADS_S = LAST_SAVE_S = 3
 DISCOVER_S = 5
 PIN_BYTES = 40
+LARGE_SNAPSHOT_BYTES = 2**20
 SNAPSHOT_BYTES_PER_S = 100_000  # a large index is saved less often
 
 # aiohttp logs the bytes of a malformed request, which may hold a key or a prompt.
@@ -110,6 +111,8 @@ def _chores(services: Services, snapshots: Snapshots) -> list[Callable[[], Await
         link = services.link
         if link.members.leads and services.dispatcher.changes:
             turnover, size = link.turnover, await _save(services, snapshots)
+            if size > LARGE_SNAPSHOT_BYTES:
+                await asyncio.to_thread(return_freed_memory)
             # A gateway that joins needs the log to reach back to the snapshot.
             due_at = time.monotonic() + size / SNAPSHOT_BYTES_PER_S
             while time.monotonic() < due_at and link.turnover - turnover < 0.5:

@@ -4,6 +4,7 @@ It holds digests of prompts, so it stays out of the ledger, which people copy an
 """
 
 import asyncio
+import ctypes
 import logging
 import os
 import tempfile
@@ -26,6 +27,12 @@ class Checkpoint(Struct):
     routing: bytes | None = None
     pins: list[tuple[int, Pin]] = []
     position: Position = START  # in the shared log: what follows is not in here
+
+
+def return_freed_memory() -> None:
+    """A snapshot passes through several buffers of its size, and glibc would keep them all."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Snapshots:

@@ -173,7 +173,9 @@ class Fleet:
         if not self._is_cold_session(plan, sessions):
             return plan.candidates[0]
         up = [c for c in plan.candidates if c.down_until <= now and not c.target.draining]
-        own, idle_before = [c for c in up if c.target.self_hosted], now - sessions.idle_s()
+        own = [c for c in up if c.target.self_hosted]
+        few = len(line) <= len(own)
+        idle_before = now - sessions.idle_s(few=few)
         quiet = len(line) == 1 and not any(candidate.in_flight for candidate in own)
         if quiet and plan.reason == "warm" and plan.candidates[0] in own:
             return plan.candidates[0]  # nothing presses, and a tier that we do not know of may have kept it
@@ -183,7 +185,6 @@ class Fleet:
         if len(up) > len(own) and waited_s >= min(policy.spill_after_s, policy.deadline_s):
             plan.reason = "spilled"
             return next(candidate for candidate in up if not candidate.target.self_hosted)
-        few = len(line) <= len(own)
         free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
         earned = sessions.credit > 0 and (few or not sessions.debt)
         moves = earned or (line.hurry_at <= now and ticket is line.by_age[0])
