@@ -20,7 +20,7 @@ SETTINGS = {
     "agent 0.6M, 50 users": ("agent", Setup(users=50)),
     "agent 2.4M, 190 users": ("agent", Setup(users=190, cache_tokens=2_400_000)),
 }
-TARGETS = ("Hits / pooled", "TTFT / llm-d sticky", "TTFT / the better of smg and sglang")
+TARGETS = ("Hits / pooled", "TTFT / llm-d sticky", "TTFT / best smg")  # of `smg` and `sglang`
 
 
 @cache
@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="N")
     parser.add_argument("--only", default="", help="run the settings whose name holds this")
     options = parser.parse_args()
-    summary, out = table("Warmlane, simulated", *TARGETS), console()
+    summary, out = table("Simulated", *TARGETS), console()
     for label, (name, setup) in SETTINGS.items():
         if options.only not in label:
             continue

@@ -1,6 +1,7 @@
 from math import inf
 
 import pytest
+from msgspec.structs import replace
 
 from tests.replay.samples import turn
 from warmlane.catalog import Catalog
@@ -97,3 +98,17 @@ def test_a_line_is_hurried_sooner_if_long_later_if_caches_turn_over_slowly_and_n
     assert hurry_at(10, 1000) == inf
     sessions.admit(10_000, 1, cold=False)
     assert hurry_at(10, 1000) < 360
+
+
+@pytest.mark.parametrize(("backlog", "chosen"), [(1000, "a"), (10_000, "b")])
+def test_an_evicted_conversation_leaves_its_home_for_a_shorter_wait(backlog, chosen):
+    one = OneReplica()
+    one.submit(0)
+    one.finish(0)
+    one.dispatcher.replicas["a"].shadow.shrink_to(0)
+    one.dispatcher.loads["a"].start(backlog, 3)
+    [home] = one.pool.targets
+    pool = Pool([home, replace(home, name="b", account="b")], Policy())
+    plan = one.dispatcher.plan(prompt_of(turn(0, size=8000)), pool, Caller(), 3, Allowance())
+    assert plan.match.home == "a"
+    assert plan.candidates[0].target.name == chosen

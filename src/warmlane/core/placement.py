@@ -10,6 +10,7 @@ MISS_WEIGHT = 12  # a miss also delays the requests behind it, and evicts what o
 STALL_WEIGHT = 2  # a conversation that is stalled is also late for its next turn
 RUNNING_WORK = 400  # what a request that is decoding takes from its neighbours
 MOVE_WORK = 20_000  # keeps short conversations from chasing small differences in load
+EVICTED_MOVE_WORK = 2000  # for one that we take for evicted, though a tier unknown to us may have kept it
 CROWDED = 1.1  # times the mean number of conversations
 TOKENS_PER_EXTRA_CONVERSATION = 1000
 ALIKE = 0.2  # a smaller difference in speed is noise
@@ -37,10 +38,11 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
     copied = sum(candidate.warm_tokens == warmest for candidate in candidates) > 1
     mean_pace = sum(candidate.speed.fresh_s for candidate in candidates) / len(candidates)
     learnt = mean_pace and all(candidate.speed.queues for candidate in candidates)
+    evicted = home and home.target.self_hosted and home.held and home.is_cold(prompt)
     for candidate in candidates:
         warm = candidate.warm_tokens
         if home:
-            bias: float = 0 if candidate is home else MOVE_WORK
+            bias: float = 0 if candidate is home else EVICTED_MOVE_WORK if evicted else MOVE_WORK
         else:
             # A prefix that many conversations share is worth copying to every target, so it must not
             # draw a crowd. A long document may draw a larger one, until it has been copied once.
