@@ -20,6 +20,7 @@ from warmlane import config
 from warmlane.core.errors import InputError
 from warmlane.gateway.guard import Guard
 from warmlane.gateway.refusal import Refusal
+from warmlane.gateway.workers import Worker
 
 FIRST, LAST = b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n', b"data: [DONE]\n\n"
 NO_POLLS = "[routing]\npoll_s = 0\n"
@@ -183,6 +184,14 @@ async def test_a_drain_that_runs_out_is_logged(launch, scripted, http):
         process.terminate()
         assert await ended(process) == 0
     assert "were cut" in process.log()
+
+
+def test_workers_share_their_configuration_without_the_servers_passwords(tmp_path):
+    settings = config.parse('[server]\nstate = "valkey://:hunter2@host"\n[routing]\npoll_s = 7')
+    worker = Worker(0, 0, tmp_path, None)
+    worker.uses(settings)
+    assert worker.config_in_use(settings.server) == settings
+    assert b"hunter2" not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
 
 
 async def test_a_mistake_at_the_start_is_logged_as_json(launch):

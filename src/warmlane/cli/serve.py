@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from warmlane.cli.common import ConfigOption, LedgerOption
+from warmlane.cli.log_format import start_logging
 from warmlane.core.errors import InputError
 
 if TYPE_CHECKING:
-    from warmlane.config import Config, ServerConfig
+    from warmlane.config import Config
     from warmlane.core.attempt import Attempt
     from warmlane.gateway.server import Gateway
     from warmlane.gateway.workers import Worker
@@ -48,33 +49,34 @@ def serve(
     ] = False,
 ) -> None:
     """Run the gateway."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # a reload waits for the start
-
-    from msgspec.structs import replace
-
-    from warmlane.cli.log_format import start_logging
-    from warmlane.config import load, with_upstream_flags
-
     flags = {"host": host, "port": port, "ledger": ledger, "state": state, "workers": workers}
     flags |= {"log_format": log_format, "watch": watch or None}
 
     def read() -> "Config":
+        from msgspec.structs import replace
+
+        from warmlane.config import load, with_upstream_flags
+
         settings = with_upstream_flags(load(config), upstream or ())
         given = {name: value for name, value in flags.items() if value is not None}
         return replace(settings, server=replace(settings.server, **given))
 
-    server = read().server
-    start_logging(server.log_format)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # a reload waits for the start
     try:
-        _run(read, server)
+        settings = read()
+        start_logging(log_format := settings.server.log_format)
+        _run(settings, read)
     except InputError as error:
-        if server.log_format != "json":
+        if log_format != "json":
             raise
+        start_logging(log_format)  # the file itself may be at fault
         log.error("%s", error)
         raise typer.Exit(2) from None
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _run(read: Callable[[], "Config"], server: "ServerConfig") -> None:
+def _run(config: "Config", read: Callable[[], "Config"]) -> None:
     import resource
     from contextlib import suppress
     from functools import partial
@@ -82,26 +84,36 @@ def _run(read: Callable[[], "Config"], server: "ServerConfig") -> None:
     import uvloop
     from msgspec.structs import replace
 
+    server = config.server
     announce = log.info if server.log_format == "json" else partial(print, flush=True)
     # A stream takes two sockets, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     if server.workers == 1:
-        return uvloop.run(_until_stopped(read, announce))
+        return uvloop.run(_until_stopped(config, read, announce))
 
     import warmlane.gateway.server  # noqa: F401 (before the fork, so that the workers share it)
     from warmlane.gateway.workers import Supervisor
 
     def work(worker: "Worker") -> None:
         own = replace(server, port=worker.port, state=server.state or f"sqlite:///{worker.folder}/state")
-        uvloop.run(_until_stopped(lambda: replace(read(), server=own), worker.started.send, worker))
+
+        def reread() -> "Config":
+            return replace(read(), server=own)
+
+        if not (in_use := worker.config_in_use(own)):
+            worker.uses(in_use := reread())
+        uvloop.run(_until_stopped(in_use, reread, worker.started.send, worker))
 
     return Supervisor(work, server.host, server.port, server.workers).run(announce)
 
 
 async def _until_stopped(
-    read: Callable[[], "Config"], announce: Callable[[str], object], worker: "Worker | None" = None
+    config: "Config",
+    read: Callable[[], "Config"],
+    announce: Callable[[str], object],
+    worker: "Worker | None" = None,
 ) -> None:
     import asyncio
     import gc
@@ -133,11 +145,8 @@ async def _until_stopped(
     else:
         for signum in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(signum, lambda: cut() if stop.is_set() else stop.set())
-    config = (worker and worker.config_in_use()) or read()
     async with running(config, worker=worker) as gateway:
         started.append(gateway)
-        if worker and not worker.config_in_use():
-            worker.uses(config)
         loop.add_signal_handler(signal.SIGHUP, lambda: asyncio.create_task(_reload(gateway, read, worker)))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
         if config.server.log_format == "json":

@@ -38,11 +38,11 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
     copied = sum(candidate.warm_tokens == warmest for candidate in candidates) > 1
     mean_pace = sum(candidate.speed.fresh_s for candidate in candidates) / len(candidates)
     learnt = mean_pace and all(candidate.speed.queues for candidate in candidates)
-    evicted = home and home.target.self_hosted and home.held and home.is_cold(prompt)
+    move_work = EVICTED_MOVE_WORK if home and _was_evicted(prompt, home) else MOVE_WORK
     for candidate in candidates:
         warm = candidate.warm_tokens
         if home:
-            bias: float = 0 if candidate is home else EVICTED_MOVE_WORK if evicted else MOVE_WORK
+            bias: float = 0 if candidate is home else move_work
         else:
             # A prefix that many conversations share is worth copying to every target, so it must not
             # draw a crowd. A long document may draw a larger one, until it has been copied once.
@@ -55,6 +55,11 @@ def place(prompt: Prompt, match: Match, candidates: list[Candidate], now: float)
         pace = pace if abs(pace - 1) > ALIKE else 1
         candidate.work = pace * (load + MISS_WEIGHT * prefill_work(warm, tokens)) + bias
     return sorted(candidates, key=lambda candidate: candidate.work)
+
+
+def _was_evicted(prompt: Prompt, home: Candidate) -> bool:
+    left = prompt.tokens_at(max((entry.depth for entry in home.held), default=0))
+    return home.target.self_hosted and 2 * home.warm_tokens < left
 
 
 def home_of(prompt: Prompt, match: Match, candidates: list[Candidate], now: float) -> Candidate | None:

@@ -1,6 +1,7 @@
 """Sending the keep-alive pings that `KeepAlive` asks for."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 
 from aiohttp import ClientSession, ClientTimeout
@@ -27,7 +28,7 @@ from warmlane.wire.pings import ping_body, ping_url
 from warmlane.wire.reply import WholeReader
 
 TIMEOUT_S = 60
-AT_ONCE = 8  # pings wait their turn, so that they cannot crowd out real traffic
+AT_ONCE = 8  # for each upstream: pings wait their turn, so that they cannot crowd out real traffic
 
 
 class Sent(Struct):
@@ -51,7 +52,7 @@ class Pings:
         self.schedule, self._treasury = schedule, treasury
         self.in_flight: set[asyncio.Task[None]] = set()
         self._session, self._record, self._clock = session, record, clock
-        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._turns = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(AT_ONCE))
 
     async def send_due(self) -> None:
         """It does not wait for them, or a host that stalls would let every other entry lapse."""
@@ -88,7 +89,7 @@ class Pings:
         for name in ("Accept-Encoding", "Content-Encoding", "Idempotency-Key"):
             headers.popall(name, None)
         headers.update(own_credentials(upstream, prompt.format))
-        async with self._turns:
+        async with self._turns[upstream.name]:
             outcome = Outcome(started_at=self._clock(), result="error")
             if outcome.started_at >= job.entry.until:  # it would write, not renew
                 return outcome

@@ -9,20 +9,22 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from warmlane.config import Config
+from msgspec.structs import replace
+
+from warmlane.config import Config, ServerConfig
 from warmlane.core.errors import InputError
 
 log = logging.getLogger("warmlane")
 
 RESTART_S = 1
 CUT = signal.SIGUSR1  # a worker may get SIGTERM twice, from us and from a service manager
-SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+STOPS = {signal.SIGINT, signal.SIGTERM}
+SIGNALS = {*STOPS, signal.SIGHUP}
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,18 @@ class Worker:
     folder: Path  # private, and shared with the other workers
     started: Connection  # takes its banner, or the InputError that stopped it
 
-    def config_in_use(self) -> Config | None:
+    def config_in_use(self, server: ServerConfig) -> Config | None:
         """What the others run on. The file may have been changed since, or broken."""
         path = self.folder / "config"
-        return pickle.loads(path.read_bytes()) if path.exists() else None
+        return replace(pickle.loads(path.read_bytes()), server=server) if path.exists() else None
 
     def uses(self, config: Config) -> None:
-        with suppress(OSError):  # a full disk must not stop a reload
-            (draft := self.folder / f"{self.number}.config").write_bytes(pickle.dumps(config))
-            draft.replace(self.folder / "config")
+        path, draft = self.folder / "config", self.folder / f"{self.number}.config"
+        try:
+            draft.write_bytes(pickle.dumps(replace(config, server=ServerConfig())))  # its URLs hold passwords
+            draft.replace(path)
+        except OSError:  # a full disk must neither stop a reload nor bring back what it removed
+            path.unlink(missing_ok=True)
 
 
 class Supervisor:
@@ -70,6 +75,9 @@ class Supervisor:
 
     def _restart_the_dead(self, folder: str) -> None:
         while not self._stopping:
+            signal.pthread_sigmask(
+                signal.SIG_UNBLOCK, {signal.SIGHUP}
+            )  # a reload waits until all have started
             wait([process.sentinel for process in self._processes.values()])
             time.sleep(0 if self._stopping else RESTART_S)
             for number, process in list(self._processes.items()):
@@ -91,14 +99,14 @@ class Supervisor:
         self._processes[number] = process
         if self._stopping:
             process.terminate()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
         theirs.close()
         return ours
 
     def _become(self, worker: Worker) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all, and we pass it on
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS - {signal.SIGHUP})  # a reload waits for the start
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
         try:
             self._work(worker)
         except InputError as error:

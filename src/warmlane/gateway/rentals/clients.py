@@ -145,5 +145,5 @@ class ClientRentals:
         newest = max(copies, key=lambda each: (each.lease.state == "released", each.stamp))
         newest.lease.booked_hours = max(each.lease.booked_hours for each in copies)
         self._keep(newest)
-        if newest is theirs and theirs.lease.holder == self._members.me:
+        if newest is theirs and (theirs.lease.holder == self._members.me or theirs.lease.state == "released"):
             self._book.save(theirs.lease)  # the sender's ledger may be another

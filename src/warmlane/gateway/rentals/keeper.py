@@ -98,6 +98,7 @@ class Keeper:
             if lease.holder != self._me:
                 if now >= lease.expires_at + RETRY_S:  # the news of its end was lost
                     self._drop(rented)
+                    self._given_up.pop(lease.id)  # or that of an extension, which we may yet hear
             elif rented not in self._busy:
                 if self._book.accrue(lease):
                     self._changed(rented)
