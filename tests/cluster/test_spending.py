@@ -159,7 +159,7 @@ async def test_one_gateway_pings_a_conversation_and_all_know_that_it_is_warm(pin
     for turn in range(6):
         await ask(clients[turn % 3], turn)
         await pause(clients, clock, 429, 143)
-    before, host.base_s = len(pings(host)), 0.2
+    before, host.base_s = len(pings(host)), 1  # each hears of the others before its own reply
     await asyncio.gather(*(ask(each, 6) for each in clients))  # so that each has a ping to send
     await pause(clients, clock, 429, 143)
     assert before <= 6 and len(pings(host)) == before + 1
@@ -225,6 +225,21 @@ async def test_a_gateway_that_joins_during_a_slow_creation_rents_no_second(
     made.set()
     await clients.in_step()
     assert len(host.rentals) == 1
+
+
+async def test_a_gateway_that_missed_the_extensions_ends_no_object(renting, clock, monkeypatch):
+    host, clients = await renting()
+    holder = holder_of(clients)
+    deaf = next(each for each in clients if each is not holder)
+    keeper = deaf.services.own_rentals.keeper
+    with monkeypatch.context() as outage:
+        outage.setattr(deaf.services.link, "_handlers", {})
+        while keeper.rented:
+            await holder.post(question(clock.now), PATH)
+            await pause(clients, clock, 30)
+    holder.services.own_rentals.keeper._tell_all()
+    await pause(clients, clock, 10, 10)
+    assert keeper.rented and not deletions(host)
 
 
 async def test_a_deleted_object_does_not_come_back_with_the_next_start(renting, gateway, clock):
