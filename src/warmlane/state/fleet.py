@@ -185,7 +185,7 @@ class Fleet:
         if len(up) > len(own) and waited_s >= min(policy.spill_after_s, policy.deadline_s):
             plan.reason = "spilled"
             return next(candidate for candidate in up if not candidate.target.self_hosted)
-        free = [c for c in own if c.target.name not in self.queues and self._opens_at(c) <= now]
+        free = [candidate for candidate in own if self._is_free(plan, candidate, now)]
         earned = sessions.credit > 0 and (few or not sessions.debt)
         moves = earned or (line.hurry_at <= now and ticket is line.by_age[0])
         if free := [c for c in free if moves or self._is_wasted(plan, c, now, few=few)]:
@@ -208,6 +208,12 @@ class Fleet:
             line.hurry_at = sessions.hurry_at(waiting, held, capacity, speed.fresh_s / len(own), deadline_s)
             line.reckoned_at = now
         return line.hurry_at <= now
+
+    def _is_free(self, plan: Plan, candidate: Candidate, now: float) -> bool:
+        """The last test holds whatever speed we have learnt, so that a line is never poured into one engine."""
+        name = candidate.target.name
+        is_open = name not in self.queues and self._opens_at(candidate) <= now
+        return is_open and self._replicas[name].outstanding < _work(plan, candidate)
 
     def _is_wasted(self, plan: Plan, candidate: Candidate, now: float, *, few: bool) -> bool:
         """Whether a replica idles before a short line, or has for as long as the prefill would take."""

@@ -26,7 +26,8 @@ class Replica:
     def __init__(self, first_slot: int) -> None:
         self.shadow = Shadow(first_slot)
         self.held: dict[int, tuple[float, float]] = {}  # the work and cold tokens of each flight that waits
-        self.outstanding = 0.0  # prefill work that the engine has
+        self.prefilling: dict[int, float] = {}  # the work of each stream with no token yet, oldest first
+        self.outstanding = 0.0  # their sum
         self.busy_until = 0.0  # when that should be done
         self.running = self.foreign = 0  # requests of ours, and of others
         self.foreign_before = 0
@@ -37,7 +38,13 @@ class Replica:
 
     def ahead(self, speed: Speed, now: float) -> float:
         """The prefill work that the engine should have left."""
-        return max(0, self.busy_until - now) / speed.fresh_s if speed.fresh_s else 0
+        estimate = max(0, self.busy_until - now) / speed.fresh_s if speed.fresh_s else 0
+        return max(estimate, self.unstarted)
+
+    @property
+    def unstarted(self) -> float:
+        """The work behind the oldest prefill. Unlike an estimate, a wrong speed cannot make it vanish."""
+        return self.outstanding - next(iter(self.prefilling.values()), 0)
 
 
 class Replicas:
@@ -116,13 +123,15 @@ class Replicas:
         replica.running += 1
         flight.ahead = replica.ahead(candidate.speed, now)
         # Only a stream shows when its prefill is over, so a whole reply counts by the estimate alone.
-        replica.outstanding += flight.backlog * flight.streamed
+        if flight.streamed and flight.backlog:
+            replica.prefilling[id(flight)] = flight.backlog
+            replica.outstanding += flight.backlog
         replica.busy_until = max(now, replica.busy_until) + flight.backlog * candidate.speed.fresh_s
 
     def prefilled(self, flight: Flight, now: float) -> None:
-        if flight.streamed and flight.backlog:
-            replica = self[flight.candidate.target.name]
-            replica.outstanding = max(0, replica.outstanding - flight.backlog)
+        replica = self[flight.candidate.target.name]
+        if work := replica.prefilling.pop(id(flight), 0):
+            replica.outstanding = replica.outstanding - work if replica.prefilling else 0
             replica.busy_until = now + replica.outstanding * flight.candidate.speed.fresh_s
 
     def finish(self, flight: Flight, now: float) -> None:
