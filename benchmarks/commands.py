@@ -83,7 +83,7 @@ def cases(inputs):
         ("demo", None, None, lambda _: []),
         ("run", "ledger rows", 20_000, lambda n: [*inputs.ledger(n), "--", "true"]),
         ("report", "ledger rows", 20_000, inputs.ledger),
-        ("explain", "ledger rows", 20_000, lambda n: [f"{0:024x}", *inputs.ledger(n)]),
+        ("explain", "ledger rows", 20_000, lambda n: [f"request{10**16}", *inputs.ledger(n)]),
         ("rentals", "ledger rows", 20_000, inputs.ledger),
         ("analyze", "MB of logs", 10, inputs.logs),
         ("lint", "turns", 10, inputs.bodies),

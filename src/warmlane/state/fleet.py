@@ -185,10 +185,10 @@ class Fleet:
         if len(up) > len(own) and waited_s >= min(policy.spill_after_s, policy.deadline_s):
             plan.reason = "spilled"
             return next(candidate for candidate in up if not candidate.target.self_hosted)
-        free = [candidate for candidate in own if self._is_free(plan, candidate, now)]
+        hurried = line.hurry_at <= now and ticket is line.by_age[0]
+        free = [candidate for candidate in own if self._is_free(plan, candidate, now, hurried=hurried)]
         earned = sessions.credit > 0 and (few or not sessions.debt)
-        moves = earned or (line.hurry_at <= now and ticket is line.by_age[0])
-        if free := [c for c in free if moves or self._is_wasted(plan, c, now, few=few)]:
+        if free := [c for c in free if earned or hurried or self._is_wasted(plan, c, now, few=few)]:
             return free[0] if few else max(free, key=spare.__getitem__)
         if waited_s < policy.deadline_s:
             return None if own or waited_s else plan.candidates[0]  # those who wait sit out a restart
@@ -204,16 +204,17 @@ class Fleet:
             own = [self._replicas[target.name] for target in plan.pool.targets if target.self_hosted]
             capacity = sum(replica.shadow.capacity or 0 for replica in own) / plan.prompt.scale
             waiting = [(each.since, _work(each.plan, each.plan.candidates[0])) for each in line.by_age]
-            held = sum(work for replica in own for work, _ in replica.held.values())
+            held = sum(replica.held_work for replica in own)
             line.hurry_at = sessions.hurry_at(waiting, held, capacity, speed.fresh_s / len(own), deadline_s)
             line.reckoned_at = now
         return line.hurry_at <= now
 
-    def _is_free(self, plan: Plan, candidate: Candidate, now: float) -> bool:
-        """The last test holds whatever speed we have learnt, so that a line is never poured into one engine."""
-        name = candidate.target.name
-        is_open = name not in self.queues and self._opens_at(candidate) <= now
-        return is_open and self._replicas[name].outstanding < _work(plan, candidate)
+    def _is_free(self, plan: Plan, candidate: Candidate, now: float, *, hurried: bool) -> bool:
+        """Work is compared with work, so that no wrong speed can pour the line into one engine."""
+        replica, work = self._replicas[name := candidate.target.name], _work(plan, candidate)
+        if name not in self.queues and self._opens_at(candidate) <= now:
+            return replica.outstanding < work
+        return hurried and replica.outstanding + replica.held_work < work  # warm turns may never let up
 
     def _is_wasted(self, plan: Plan, candidate: Candidate, now: float, *, few: bool) -> bool:
         """Whether a replica idles before a short line, or has for as long as the prefill would take."""

@@ -42,6 +42,10 @@ class Replica:
         return max(estimate, self.unstarted)
 
     @property
+    def held_work(self) -> float:
+        return sum(work for work, _ in self.held.values())
+
+    @property
     def unstarted(self) -> float:
         """The work behind the oldest prefill. Unlike an estimate, a wrong speed cannot make it vanish."""
         return self.outstanding - next(iter(self.prefilling.values()), 0)
