@@ -7,6 +7,7 @@ from tests.replay.samples import turn
 from warmlane.catalog import Catalog
 from warmlane.core import admission
 from warmlane.core.plan import Policy, Pool, Target
+from warmlane.core.speed import Speed
 from warmlane.core.spending import Allowance
 from warmlane.replay.ours import prompt_of
 from warmlane.state import fleet
@@ -112,3 +113,23 @@ def test_an_evicted_conversation_leaves_its_home_for_a_shorter_wait(backlog, cho
     plan = one.dispatcher.plan(prompt_of(turn(0, size=8000)), pool, Caller(), 3, Allowance())
     assert plan.match.home == "a"
     assert plan.candidates[0].target.name == chosen
+
+
+def test_work_behind_the_first_prefill_counts_whatever_the_speed():
+    one = OneReplica()
+    first, second = one.submit(0, size=3000), one.submit(1, size=3000)
+    replica = one.dispatcher.replicas["a"]
+    assert replica.ahead(Speed(), now=1000) == second.flight.backlog > 0
+    one.dispatcher.prefilled(first.flight, 1000)
+    assert replica.ahead(Speed(), now=2000) == 0
+
+
+def test_a_hurried_line_is_not_poured_into_an_engine_whose_speed_is_unknown(monkeypatch):
+    monkeypatch.setattr(fleet.Fleet, "_is_late", lambda _, line, *__: setattr(line, "hurry_at", 0) or True)
+    one = OneReplica()
+    for number in range(10):
+        one.submit(number)
+    assert len(one.decided) == 1
+    one.dispatcher.prefilled(one.decided[0].flight, 2)
+    one.fleet.pump(2)
+    assert len(one.decided) == 2

@@ -22,8 +22,7 @@ PATIENT = 0.95  # a conversation that is idle for longer than this share of paus
 HASTY = 0.75  # the same before a short line, which is no sign of overload
 COLD_SHARE = 0.13  # of the tokens served, what cold requests may add though they push out active ones
 BURST = 3  # prompts a replica: how much of that share may be saved up, or owed
-LONGEST = 1.35  # deadlines: the wait that a line aims to stay within, resending included
-TURNS = 1.2  # or, if that is longer, so many times what it takes to prefill the line and turn the caches over
+LONGEST = 1.35  # deadlines: a line never aims for a shorter longest wait, resending included
 SLACK = 2  # a line gets only part of the engines' time
 MAX_COLD_SHARE = 0.2  # of the tokens served, beyond which a line is no longer hurried
 OVERDRAFT = 2  # caches' worth of cold tokens that may exceed that share, as when everyone starts at once
@@ -98,14 +97,14 @@ class Sessions(Struct, eq=False):
         """The last moment at which a line can start to move. Any sooner, and more would be evicted.
 
         `line` has each request's start and work, oldest first. The fleet takes `work_s` for a unit of work.
-        With no room, all would wait for about a turnover and the line, so nobody should wait much longer.
+        With no room, all would wait for about a turnover and the line, so nobody should wait longer.
         """
         self.debt = min(self.debt, OVERDRAFT * capacity)
         if self.debt == OVERDRAFT * capacity:
             return inf
         usual = int(self.finished.value(self.lately_tokens / max(1, len(self.lately)), 1)) + 1
         turnover = capacity * prefill_work(0, usual) / usual
-        longest_s = max(LONGEST * deadline_s, TURNS * work_s * (turnover + sum(work for _, work in line)))
+        longest_s = max(LONGEST * deadline_s, work_s * (turnover + sum(work for _, work in line)))
         return min(since + longest_s - SLACK * work_s * (ahead := ahead + work) for since, work in line)
 
     def admit(self, tokens: int, replicas: int, *, cold: bool) -> None:
